@@ -1,0 +1,93 @@
+package config
+
+import (
+	"net/netip"
+	"time"
+)
+
+// A Route leads the clients of one listener, host and path to a pool or a redirect.
+type Route struct {
+	Line          int
+	Listener      string   // a Listener's Name
+	Hosts         []string // lower-case ASCII, perhaps after "*." or "**."; none means the fallback
+	Path          string   // decoded and clean: "/", or "/a/b" with no slash at the end
+	To            Upstream // zero if Redirect is set
+	Redirect      string   // an absolute URL
+	TLS           TLS      // the same for all routes of a host on one listener
+	Allow, Deny   []netip.Prefix
+	Headers       Headers
+	MaxBody       int64 // 0: no limit
+	Timeouts      Timeouts
+	ProxyProtocol int // 1 or 2; 0 is off
+}
+
+// An Upstream is a route's "to".
+type Upstream struct {
+	Scheme   Scheme
+	Pool     string
+	Port     uint16 // 0 if not written: the node's, else the service's NodePort, else the scheme's
+	PortName string // a port of the pool's discover.service
+}
+
+// A Scheme is what drover speaks to a node.
+type Scheme string
+
+// The schemes of "to". A check takes the first three.
+const (
+	TCP   Scheme = "tcp"
+	HTTP  Scheme = "http"
+	HTTPS Scheme = "https"
+	H2C   Scheme = "h2c"
+	H2    Scheme = "h2"
+)
+
+// Secure reports whether drover itself speaks TLS to the node.
+func (s Scheme) Secure() bool { return s == HTTPS || s == H2 }
+
+// Port is the port used when nothing else gives one. TCP has none, and gives 0.
+func (s Scheme) Port() uint16 {
+	switch {
+	case s == TCP:
+		return 0
+	case s.Secure():
+		return 443
+	default:
+		return 80
+	}
+}
+
+// TLS is how a route ends its clients' TLS.
+type TLS struct {
+	Mode       TLSMode
+	Cert, Key  string // with TLSFiles
+	ClientCA   string
+	MinVersion uint16 // a crypto/tls version
+}
+
+// A TLSMode says where a route's certificate comes from.
+type TLSMode string
+
+// With TLSOff, drover ends no TLS: an HTTP route is plain, and a tcp:// route passes bytes untouched.
+const (
+	TLSOff      TLSMode = "off"
+	TLSACME     TLSMode = "acme"
+	TLSInternal TLSMode = "internal"
+	TLSFiles    TLSMode = "files"
+)
+
+// Headers are set on a route's requests and replies.
+type Headers struct {
+	Request, Response []Header
+}
+
+// A Header replaces every field of its name. An empty Value only removes them.
+type Header struct {
+	Name, Value string
+}
+
+// Timeouts bound a route's waits. Zero means none.
+type Timeouts struct {
+	Connect  time.Duration
+	Response time.Duration // from the end of the request to the head of the reply
+	Idle     time.Duration // of silence in both directions
+}

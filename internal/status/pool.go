@@ -1,0 +1,82 @@
+package status
+
+import "time"
+
+// A Pool is one pool and its nodes.
+type Pool struct {
+	Name          string            `json:"name"`
+	Balance       string            `json:"balance"`
+	Nodes         []Node            `json:"nodes"`
+	TunnelsClosed map[string]uint64 `json:"tunnels_closed,omitempty"` // by reason, since the start
+	Discovery     *Discovery        `json:"discovery,omitempty"`
+}
+
+// The states of a node. A Port has only the first three.
+const (
+	Unknown  = "unknown" // not checked yet
+	Up       = "up"
+	Down     = "down"
+	Partial  = "partial" // some ports are up, and some down
+	Draining = "draining"
+	Drained  = "drained"
+	Leaving  = "leaving" // no longer in the pool, and not empty yet
+)
+
+// A Node is one address in one pool.
+type Node struct {
+	Address  string            `json:"address"`        // the IP address, with a port only if the node's entry has one
+	Name     string            `json:"name,omitempty"` // its DNS name or discovered name
+	State    string            `json:"state"`
+	Reason   string            `json:"reason,omitempty"` // "/ping gave 504"
+	Weight   int               `json:"weight"`
+	Backup   bool              `json:"backup,omitempty"`
+	Seed     bool              `json:"seed,omitempty"`
+	Active   int               `json:"active_requests"`
+	Requests uint64            `json:"requests"`           // requests and tunnels given to it since the start
+	Tunnels  map[string]int    `json:"tunnels"`            // open now, by kind: websocket, upgrade or tcp
+	Failures map[string]uint64 `json:"failures,omitempty"` // by cause, since the start
+	Ports    []Port            `json:"ports"`
+	Checks   []CheckResult     `json:"recent_checks,omitempty"` // oldest first
+	Drain    *Drain            `json:"drain,omitempty"`
+}
+
+// OpenTunnels is the number of tunnels of all kinds.
+func (n *Node) OpenTunnels() int {
+	total := 0
+	for _, count := range n.Tunnels {
+		total += count
+	}
+	return total
+}
+
+// A Port is the state of one port of a node.
+type Port struct {
+	Port   uint16    `json:"port"`
+	State  string    `json:"state"`
+	Reason string    `json:"reason,omitempty"`
+	Since  time.Time `json:"since,omitzero"`
+}
+
+// A CheckResult is one run of one health check.
+type CheckResult struct {
+	At     time.Time `json:"at"`
+	OK     bool      `json:"ok"`
+	Reason string    `json:"reason,omitempty"`
+}
+
+// A Drain is the progress of emptying a node.
+type Drain struct {
+	Started time.Time `json:"started"`
+	Ends    time.Time `json:"ends"`
+	Total   int       `json:"total"` // tunnels and requests open when it began
+	Left    int       `json:"left"`
+}
+
+// Discovery is how a pool's search for members is going.
+type Discovery struct {
+	Source      string    `json:"source"` // rancher or kubernetes
+	Members     int       `json:"members"`
+	LastSuccess time.Time `json:"last_success,omitzero"`
+	Error       string    `json:"error,omitempty"` // why the last members are being kept
+	Errors      uint64    `json:"errors"`          // since the start
+}

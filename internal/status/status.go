@@ -1,0 +1,55 @@
+// Package status is what a running drover says about itself.
+// Its JSON is that of "drover status --json" and /api/status, and keeps its field names for good.
+package status
+
+import "time"
+
+// Status is one snapshot of a running drover.
+type Status struct {
+	Version         string        `json:"version"`
+	PID             int           `json:"pid"`
+	Started         time.Time     `json:"started"`
+	Ready           bool          `json:"ready"` // listening, first checks done, not stopping
+	Stopping        bool          `json:"stopping"`
+	Config          Config        `json:"config"`
+	Connections     int           `json:"connections"`
+	ConnectionLimit int           `json:"connection_limit"`
+	DescriptorLimit uint64        `json:"descriptor_limit"`
+	Listeners       []Listener    `json:"listeners"`
+	Routes          []Route       `json:"routes"`
+	Pools           []Pool        `json:"pools"`
+	Certificates    []Certificate `json:"certificates"`
+	OldProcesses    []OldProcess  `json:"old_processes"`
+}
+
+// Config is the configuration in force, and how the last reload went.
+type Config struct {
+	File        string    `json:"file,omitempty"`
+	Loaded      time.Time `json:"loaded"`
+	ReloadError string    `json:"reload_error,omitempty"`
+}
+
+// A Listener is one bound address.
+type Listener struct {
+	Name    string `json:"name"`
+	Address string `json:"address"`
+}
+
+// A Route is one route of the configuration.
+type Route struct {
+	Listener string   `json:"listener"`
+	Hosts    []string `json:"hosts,omitempty"`
+	Path     string   `json:"path"`
+	TLS      string   `json:"tls"` // acme, internal, files, off or passthrough
+	To       string   `json:"to,omitempty"`
+	Pool     string   `json:"pool,omitempty"`
+	Redirect string   `json:"redirect,omitempty"`
+}
+
+// An OldProcess is one that an upgrade replaced, and what it still holds.
+type OldProcess struct {
+	PID         int    `json:"pid"`
+	Version     string `json:"version"`
+	Tunnels     int    `json:"tunnels"`     // those whose TLS it still does
+	Connections int    `json:"connections"` // HTTP connections with a request in flight
+}
