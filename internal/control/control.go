@@ -1,0 +1,66 @@
+// Package control is how commands reach a running drover: HTTP and JSON on a Unix socket
+// in the state folder. The socket's mode is all its authentication.
+//
+// During an upgrade the two ends are different releases. So paths carry a version,
+// and within one version fields may be added but never changed.
+package control
+
+import (
+	"time"
+
+	"github.com/drover-lb/drover/internal/status"
+)
+
+// SocketName is the socket's name in the state folder.
+const SocketName = "control.sock"
+
+// A Handler is the running drover. Its methods are called concurrently,
+// and their errors reach the operator word for word.
+type Handler interface {
+	Status() status.Status
+	// Reload applies the configuration file, or changes nothing.
+	Reload() (warnings []string, err error)
+	// Drain returns at once. Status shows its progress.
+	Drain(DrainRequest) ([]NodeRef, error)
+	Undrain(pool, node string) ([]NodeRef, error)
+	// Upgrade returns once the new process serves. With over 0 the old one waits for ever.
+	Upgrade(over time.Duration) (pid int, err error)
+	// Stop returns at once. A new process ends the old ones with it.
+	Stop(grace time.Duration)
+}
+
+// A NodeRef is one node of one pool. Node is its address as the status gives it.
+type NodeRef struct {
+	Pool string `json:"pool"`
+	Node string `json:"node"`
+}
+
+// A DrainRequest asks to empty a node, given by address or name.
+type DrainRequest struct {
+	Pool  string        `json:"pool"` // "" means every pool
+	Node  string        `json:"node"`
+	Over  time.Duration `json:"over_ns"`
+	Force bool          `json:"force"` // even if it is the last live node
+}
+
+const (
+	statusPath  = "/v1/status"
+	reloadPath  = "/v1/reload"
+	drainPath   = "/v1/drain"
+	undrainPath = "/v1/undrain"
+	upgradePath = "/v1/upgrade"
+	stopPath    = "/v1/stop"
+)
+
+// A period is the request of an upgrade or a stop.
+type period struct {
+	Over time.Duration `json:"over_ns"`
+}
+
+// An outcome is the reply to everything but a status request.
+type outcome struct {
+	Error    string    `json:"error,omitempty"`
+	Warnings []string  `json:"warnings,omitempty"`
+	Nodes    []NodeRef `json:"nodes,omitempty"`
+	PID      int       `json:"pid,omitempty"`
+}

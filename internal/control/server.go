@@ -1,0 +1,93 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net"
+	"net/http"
+	"time"
+)
+
+const (
+	maxRequest  = 64 << 10
+	readTimeout = 10 * time.Second
+	// closeTimeout bounds Close, so that a command that was suspended cannot hold up a stop.
+	closeTimeout = 2 * time.Second
+)
+
+// A Server answers commands on one listener.
+type Server struct {
+	http *http.Server
+	done chan struct{}
+}
+
+// Serve answers on ln in the background, until Close.
+func Serve(ln net.Listener, h Handler) *Server {
+	s := &Server{
+		http: &http.Server{Handler: routes(h), ReadTimeout: readTimeout},
+		done: make(chan struct{}),
+	}
+	go func() {
+		defer close(s.done)
+		_ = s.http.Serve(ln) // it retries a passing shortage, so it ends only when ln is closed
+	}()
+	return s
+}
+
+// Close closes the listener and waits briefly for the replies in flight,
+// so a Handler's method must not wait for it.
+func (s *Server) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	err := s.http.Shutdown(ctx)
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = s.http.Close()
+	}
+	<-s.done
+	return err
+}
+
+func routes(h Handler) http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET "+statusPath, func(w http.ResponseWriter, _ *http.Request) {
+		_ = json.NewEncoder(w).Encode(h.Status()) // fails only if the command has left
+	})
+	mux.Handle("POST "+reloadPath, action(func(struct{}) (out outcome, err error) {
+		out.Warnings, err = h.Reload()
+		return out, err
+	}))
+	mux.Handle("POST "+drainPath, action(func(req DrainRequest) (out outcome, err error) {
+		out.Nodes, err = h.Drain(req)
+		return out, err
+	}))
+	mux.Handle("POST "+undrainPath, action(func(req NodeRef) (out outcome, err error) {
+		out.Nodes, err = h.Undrain(req.Pool, req.Node)
+		return out, err
+	}))
+	mux.Handle("POST "+upgradePath, action(func(req period) (out outcome, err error) {
+		out.PID, err = h.Upgrade(req.Over)
+		return out, err
+	}))
+	mux.Handle("POST "+stopPath, action(func(req period) (outcome, error) {
+		h.Stop(req.Over)
+		return outcome{}, nil
+	}))
+	return mux
+}
+
+// action reads a request of type R, and replies with what do makes of it.
+func action[R any](do func(R) (outcome, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var req R
+		var out outcome
+		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequest)).Decode(&req); err != nil {
+			w.WriteHeader(http.StatusBadRequest)
+			out.Error = "cannot read the command: " + err.Error()
+		} else if out, err = do(req); err != nil {
+			w.WriteHeader(http.StatusUnprocessableEntity)
+			out.Error = err.Error()
+		}
+		_ = json.NewEncoder(w).Encode(out) // fails only if the command has left
+	}
+}
