@@ -1,0 +1,151 @@
+package http1
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+)
+
+const (
+	// MaxTrailers bounds the trailers of one message.
+	MaxTrailers = 16 << 10
+	// maxChunkLine bounds a chunk's size with its extensions.
+	maxChunkLine = 4 << 10
+	// maxPadding is how far extensions and leading zeros may outweigh the data that they frame.
+	maxPadding = 16 << 10
+)
+
+// body is where a Reader is in the body of its current message. Its zero value is at the end.
+type body struct {
+	length   int64 // as in Head; 0 once a chunked or unbounded body has ended
+	left     int64 // of the body or of the chunk
+	expect   chunkPart
+	padding  int64
+	trailers []Field
+}
+
+// A chunkPart is what comes next in a chunked body, once left is 0.
+type chunkPart uint8
+
+const (
+	chunkSize chunkPart = iota
+	chunkEnd
+	chunkTrailers
+)
+
+// Done reports whether the whole body has been read.
+func (r *Reader) Done() bool { return r.length >= 0 && r.left == 0 }
+
+// Trailers returns the fields after a chunked body, once it is Done.
+func (r *Reader) Trailers() []Field { return r.trailers }
+
+// Next returns the next piece of the body, which is valid until the next read, or io.EOF after
+// the last. Without wait, it returns nothing and no error if the piece has not come yet.
+func (r *Reader) Next(wait bool) ([]byte, error) {
+	for !r.Done() {
+		data := r.Buffered()
+		switch {
+		case len(data) == 0:
+		case r.length == UntilClose:
+			r.start = r.end
+			return data, nil
+		case r.left > 0:
+			data = data[:min(int64(len(data)), r.left)]
+			r.start += len(data)
+			r.left -= int64(len(data))
+			return data, nil
+		default:
+			moved, err := r.readFraming(data, wait)
+			if err != nil {
+				return nil, err
+			}
+			if moved {
+				continue
+			}
+		}
+		more, err := r.fill(wait)
+		switch {
+		case err == io.EOF && r.length == UntilClose:
+			r.length = 0
+		case err != nil:
+			return nil, unexpected(err)
+		case !more:
+			return nil, nil
+		}
+	}
+	return nil, io.EOF
+}
+
+// readFraming reads one part of what surrounds chunks (section 7.1), if all of it is in data.
+func (r *Reader) readFraming(data []byte, wait bool) (moved bool, err error) {
+	switch r.expect {
+	case chunkEnd:
+		if data[0] != '\r' || len(data) > 1 && data[1] != '\n' {
+			return false, malformed("a chunk is longer than its size says")
+		}
+		if len(data) == 1 {
+			return false, nil
+		}
+		r.start += 2
+		r.expect = chunkSize
+		return true, nil
+	case chunkSize:
+		lf := bytes.IndexByte(data[:min(len(data), maxChunkLine)], '\n')
+		if lf < 0 && len(data) >= maxChunkLine {
+			return false, malformed("a chunk's extensions are too long")
+		}
+		if lf < 0 {
+			return false, nil
+		}
+		r.start += lf + 1
+		return true, r.beginChunk(data[:lf])
+	}
+	if !wait && len(data) <= MaxTrailers && !bytes.HasPrefix(data, []byte("\r\n")) && !bytes.Contains(data, []byte("\r\n\r\n")) {
+		return false, nil
+	}
+	text, err := r.block(trailerBlock, MaxTrailers)
+	if err != nil {
+		return false, err
+	}
+	if r.trailers, err = parseFields(nil, text); err != nil {
+		return false, err
+	}
+	r.start += len(text)
+	r.length = 0
+	return true, nil
+}
+
+// beginChunk reads a size. Extensions mean something only to one connection, and are dropped.
+func (r *Reader) beginChunk(line []byte) error {
+	line, crlf := bytes.CutSuffix(line, []byte("\r"))
+	var size int64
+	digits := 0
+	for ; digits < len(line) && hexValue(line[digits]) >= 0; digits++ {
+		if size >= 1<<58 {
+			return &Error{http.StatusRequestEntityTooLarge, "a chunk is impossibly large"}
+		}
+		size = size<<4 | int64(hexValue(line[digits]))
+	}
+	extensions := bytes.TrimLeft(line[digits:], " \t")
+	if !crlf || digits == 0 || digits < len(line) && (len(extensions) == 0 || extensions[0] != ';' || !isText(string(extensions))) {
+		return malformed("a chunk does not start with a hex size and CRLF")
+	}
+	const longestSize = 16
+	if r.padding = max(0, r.padding+int64(len(line))-longestSize-size); r.padding > maxPadding {
+		return malformed("chunk extensions far outweigh the data")
+	}
+	if r.left, r.expect = size, chunkEnd; size == 0 {
+		r.expect = chunkTrailers
+	}
+	return nil
+}
+
+func hexValue(c byte) int {
+	switch {
+	case isDigit(c):
+		return int(c - '0')
+	case 'a' <= c|0x20 && c|0x20 <= 'f':
+		return int(c|0x20-'a') + 10
+	}
+	return -1
+}

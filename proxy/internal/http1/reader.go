@@ -1,0 +1,173 @@
+package http1
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+	"sync"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// BufferSize is the size of a pooled buffer. A larger head gets one of its own.
+const BufferSize = 32 << 10
+
+// Buffers lends buffers. Its zero value is ready for use.
+type Buffers struct{ pool sync.Pool }
+
+// Get returns a buffer, to be given back with Put.
+func (b *Buffers) Get() *[BufferSize]byte {
+	if buf, ok := b.pool.Get().(*[BufferSize]byte); ok {
+		return buf
+	}
+	return new([BufferSize]byte)
+}
+
+// Put takes a buffer back.
+func (b *Buffers) Put(buf *[BufferSize]byte) { b.pool.Put(buf) }
+
+// A Source is a connection that can be waited on without a buffer.
+type Source interface {
+	TryRead(p []byte) (int, error) // 0 and no error if nothing has come
+	Wait() error
+}
+
+// A Reader reads the messages of one connection. While it waits with nothing unread, it holds no buffer.
+type Reader struct {
+	Source  Source
+	Buffers *Buffers
+
+	buf        []byte
+	start, end int
+
+	body
+}
+
+// Buffered returns what has been read from the Source and not used yet. It is valid until the next read.
+func (r *Reader) Buffered() []byte { return r.buf[r.start:r.end] }
+
+// Release gives back the buffer, and drops anything in it.
+func (r *Reader) Release() {
+	if len(r.buf) == BufferSize {
+		r.Buffers.Put((*[BufferSize]byte)(r.buf))
+	}
+	r.buf, r.start, r.end = nil, 0, 0
+}
+
+// Rest gives back the buffer if nothing in it is unread.
+func (r *Reader) Rest() {
+	if r.start == r.end {
+		r.Release()
+	}
+}
+
+// Await returns once at least one byte is buffered.
+func (r *Reader) Await() error {
+	if r.start < r.end {
+		return nil
+	}
+	_, err := r.fill(true)
+	return err
+}
+
+// fill reads more. Without wait, it reports whether there was any.
+func (r *Reader) fill(wait bool) (bool, error) {
+	for {
+		r.makeRoom()
+		n, err := r.Source.TryRead(r.buf[r.end:])
+		if r.end += n; n > 0 {
+			return true, nil
+		}
+		if r.Rest(); err != nil || !wait {
+			return false, err
+		}
+		if err := r.Source.Wait(); err != nil {
+			return false, err
+		}
+	}
+}
+
+// makeRoom may grow the buffer. Every caller bounds how much it leaves unread.
+func (r *Reader) makeRoom() {
+	switch {
+	case r.buf == nil:
+		r.buf = r.Buffers.Get()[:]
+	case r.start > 0:
+		r.start, r.end = 0, copy(r.buf, r.Buffered())
+	case r.end == len(r.buf):
+		larger := make([]byte, 2*len(r.buf))
+		n := copy(larger, r.buf)
+		r.Release()
+		r.buf, r.end = larger, n
+	}
+}
+
+// A blockKind is one of the things that end with an empty line.
+type blockKind int
+
+const (
+	requestHead blockKind = iota
+	replyHead
+	trailerBlock
+)
+
+// block returns the buffered lines up to and including the first empty one, without using them up.
+// The text is a copy, so the fields cut from it stay valid whatever happens to the buffer.
+func (r *Reader) block(kind blockKind, limit int) (string, error) {
+	line, searched, begun := 0, 0, kind == trailerBlock
+	for {
+		data := r.Buffered()
+		for {
+			i := bytes.IndexByte(data[searched:], '\n')
+			if i < 0 {
+				searched = len(data)
+				break
+			}
+			lf := searched + i
+			crlf := lf > line && data[lf-1] == '\r'
+			// Only a reply's head may end its lines with LF alone (section 2.2), as old servers do.
+			if !crlf && kind != replyHead {
+				return "", malformed("a line ends with LF alone, where CRLF is required")
+			}
+			empty := lf == line || crlf && lf == line+1
+			line, searched = lf+1, lf+1
+			if line > limit {
+				return "", tooLarge(kind, begun)
+			}
+			if empty && (begun || kind == replyHead) {
+				return string(data[:line]), nil
+			}
+			begun = begun || !empty
+		}
+		if len(data) > limit {
+			return "", tooLarge(kind, begun)
+		}
+		// What is not HTTP may never send a line, and should not have to wait for the timeout.
+		if !begun && line < len(data) && data[line] != '\r' && !httpguts.IsTokenRune(rune(data[line])) {
+			return "", malformed("this is not HTTP; TLS cannot be spoken to a plain port")
+		}
+		if _, err := r.fill(true); err != nil {
+			if len(data) > 0 || kind == trailerBlock {
+				err = unexpected(err)
+			}
+			return "", err
+		}
+	}
+}
+
+func tooLarge(kind blockKind, begun bool) error {
+	switch {
+	case kind == trailerBlock:
+		return &Error{http.StatusRequestHeaderFieldsTooLarge, "the trailers are too large"}
+	case kind == requestHead && !begun:
+		return &Error{http.StatusRequestURITooLong, "the request line is too long"}
+	}
+	return &Error{http.StatusRequestHeaderFieldsTooLarge, "the header is too large"}
+}
+
+func unexpected(err error) error {
+	if err == io.EOF {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}

@@ -1,0 +1,317 @@
+package sock
+
+import (
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// What is known of a socket. The first two are cleared by the call that uses them up.
+const (
+	readable uint32 = 1 << iota
+	writable
+	hungUp    // the peer will send no more
+	broken    // and will take no more
+	urgent    // it has sent urgent data, at which a read stops short although more has come
+	connected // it has been reported writable
+)
+
+// closing is set in Conn.users by Close.
+const closing = 1 << 30
+
+// A Conn is a stream socket. As with any net.Conn, one goroutine may read while another
+// writes, and any may set deadlines or close it.
+type Conn struct {
+	fd    int32
+	users atomic.Int32 // calls that are using fd, which is closed only after the last of them
+	flags atomic.Uint32
+	loop  *loop
+
+	watcher Watcher // guarded by loop.mu
+	watched uint32
+	onClose atomic.Pointer[func()]
+
+	reader waiter
+	unread []byte
+	streak int32 // reads since the last wait
+	noWait bool  // Read gives errWouldBlock rather than wait
+
+	writer waiter
+	queue  queue
+}
+
+// errWouldBlock is temporary, so a tls.Conn that gets it stays usable.
+const errWouldBlock = unix.EAGAIN
+
+func (c *Conn) note(flags uint32) {
+	if c.flags.Load()&flags != flags {
+		c.flags.Or(flags)
+	}
+	if flags&readable != 0 {
+		c.reader.signal()
+	}
+	if flags&writable != 0 {
+		c.writer.signal()
+	}
+}
+
+// Watch sends every later event to w, or to nobody if w is nil.
+func (c *Conn) Watch(w Watcher) { c.watch(w, readable|writable) }
+
+// WatchHangup tells w when the peer closes its sending side, or resets.
+func (c *Conn) WatchHangup(w Watcher) { c.watch(w, hungUp) }
+
+func (c *Conn) watch(w Watcher, flags uint32) {
+	c.loop.mu.Lock()
+	c.watcher, c.watched = w, flags
+	c.loop.mu.Unlock()
+}
+
+// Again asks for another event as soon as c can be written to, so that a busy Watcher can let others have a turn.
+func (c *Conn) Again() {
+	c.loop.mu.Lock()
+	defer c.loop.mu.Unlock()
+	if c.loop.conns[c.fd] == c {
+		pollAgain(c.loop.fd, int(c.fd))
+	}
+}
+
+// HungUp reports whether the peer is known to send no more. What it has sent may be unread.
+func (c *Conn) HungUp() bool { return c.flags.Load()&hungUp != 0 }
+
+// Broken reports whether c is known to be over in both directions.
+func (c *Conn) Broken() bool { return c.flags.Load()&broken != 0 || c.Closed() }
+
+// Closed reports whether Close has been called.
+func (c *Conn) Closed() bool { return c.users.Load()&closing != 0 }
+
+// Unread makes Read return p before anything else. It keeps p.
+func (c *Conn) Unread(p []byte) {
+	if len(p) > 0 {
+		c.unread = append(p, c.unread...)
+	}
+}
+
+// Read implements net.Conn.
+func (c *Conn) Read(p []byte) (int, error) {
+	if c.unread != nil {
+		n := copy(p, c.unread)
+		if c.unread = c.unread[n:]; len(c.unread) == 0 {
+			c.unread = nil
+		}
+		return n, nil
+	}
+	for len(p) > 0 {
+		if c.reader.interrupted() {
+			return 0, os.ErrDeadlineExceeded
+		}
+		n, err := c.receive(p)
+		if err == nil || !wouldBlock(err) || c.noWait {
+			return n, err
+		}
+		if err := c.WaitRead(); err != nil {
+			return 0, err
+		}
+	}
+	return 0, nil
+}
+
+func (c *Conn) receive(p []byte) (int, error) {
+	if c.flags.Load()&readable == 0 && !c.Closed() {
+		return 0, errWouldBlock
+	}
+	if !c.use() {
+		return 0, net.ErrClosed
+	}
+	// The flag is cleared first, so that an event during the call is not lost.
+	c.flags.And(^readable)
+	c.streak++
+	n, errno := sysReceive(int(c.fd), p, c.streak > longStreak)
+	c.done()
+	if errno == errWouldBlock {
+		return 0, errWouldBlock
+	}
+	// A short read has emptied the socket, unless an end or an urgent mark is waiting behind it.
+	if n <= 0 || n == len(p) || c.flags.Load()&(hungUp|urgent) != 0 {
+		c.flags.Or(readable)
+	}
+	switch {
+	case errno != 0:
+		return 0, os.NewSyscallError("read", errno)
+	case n == 0:
+		return 0, io.EOF
+	}
+	return n, nil
+}
+
+// longStreak is how many reads in a row may go unseen by Go's scheduler. A goroutine that
+// never has to wait would otherwise keep its processor while the runtime's monitor sleeps.
+const longStreak = 64
+
+func wouldBlock(err error) bool {
+	errno, ok := err.(unix.Errno) //nolint:errorlint // it is never wrapped, and this is the hottest path
+	return ok && errno == errWouldBlock
+}
+
+// WaitRead returns once a read may give something, or with the error that it would give.
+func (c *Conn) WaitRead() error {
+	if c.unread != nil {
+		return nil
+	}
+	if c.flags.Load()&readable == 0 {
+		c.streak = 0
+	}
+	return c.wait(&c.reader, readable)
+}
+
+// Write implements net.Conn. After Unblock it never waits.
+func (c *Conn) Write(p []byte) (int, error) {
+	if c.queue.on {
+		return len(p), c.enqueue(p)
+	}
+	sent := 0
+	for sent < len(p) {
+		if err := c.wait(&c.writer, writable); err != nil {
+			return sent, err
+		}
+		n, err := c.send(p[sent:])
+		if sent += n; err != nil {
+			return sent, err
+		}
+	}
+	return sent, nil
+}
+
+// send writes as much of p as the socket takes now.
+func (c *Conn) send(p []byte) (int, error) {
+	if !c.use() {
+		return 0, net.ErrClosed
+	}
+	c.flags.And(^writable)
+	n, errno := sysSend(int(c.fd), p)
+	c.done()
+	if errno == errWouldBlock {
+		return 0, nil
+	}
+	// Only a call that has met a full socket is promised an event.
+	c.flags.Or(writable)
+	if errno != 0 {
+		return 0, os.NewSyscallError("write", errno)
+	}
+	return n, nil
+}
+
+// CloseWrite tells the peer that nothing follows what has been written.
+func (c *Conn) CloseWrite() error {
+	if c.Backlog() {
+		c.queue.thenClose = true
+		return nil
+	}
+	return c.Control(func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })
+}
+
+// Control calls f with the descriptor, which stays open until f returns.
+func (c *Conn) Control(f func(fd int) error) error {
+	if !c.use() {
+		return net.ErrClosed
+	}
+	defer c.done()
+	return f(int(c.fd))
+}
+
+// Dup returns a copy of the descriptor, for the caller to close.
+func (c *Conn) Dup() (dup int, err error) {
+	err = c.Control(func(fd int) (err error) {
+		dup, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		return err
+	})
+	return dup, err
+}
+
+// OnClose has Close call f. It is called at once if c is closed already.
+func (c *Conn) OnClose(f func()) {
+	if c.onClose.Store(&f); c.Closed() {
+		c.closed()
+	}
+}
+
+func (c *Conn) closed() {
+	if f := c.onClose.Swap(nil); f != nil {
+		(*f)()
+	}
+}
+
+// Close never blocks, and never shuts the socket down: a copy in another process lives on.
+func (c *Conn) Close() error {
+	if !c.use() {
+		return net.ErrClosed
+	}
+	defer c.done()
+	if c.users.Or(closing)&closing != 0 {
+		return net.ErrClosed
+	}
+	c.loop.remove(c)
+	c.reader.stop()
+	c.writer.stop()
+	c.closed()
+	return nil
+}
+
+// Reset closes c so that the peer sees an error and not an end.
+func (c *Conn) Reset() {
+	_ = c.Control(func(fd int) error {
+		return unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+	})
+	_ = c.Close()
+}
+
+func (c *Conn) use() bool {
+	for {
+		n := c.users.Load()
+		if n&closing != 0 {
+			return false
+		}
+		if c.users.CompareAndSwap(n, n+1) {
+			return true
+		}
+	}
+}
+
+func (c *Conn) done() {
+	if c.users.Add(-1) == closing {
+		sysClose(int(c.fd))
+	}
+}
+
+// Silence is the time since the peer last sent anything, even an acknowledgement.
+// It is not known for a socket pair, or outside Linux.
+func (c *Conn) Silence() (d time.Duration, known bool) {
+	err := c.Control(func(fd int) (err error) {
+		d, err = sysSilence(fd)
+		return err
+	})
+	return d, err == nil
+}
+
+// Local is the address that the peer reached. It is zero if c is closed or not TCP.
+func (c *Conn) Local() netip.AddrPort { return c.name(unix.Getsockname) }
+
+// LocalAddr implements net.Conn.
+func (c *Conn) LocalAddr() net.Addr { return net.TCPAddrFromAddrPort(c.Local()) }
+
+// RemoteAddr implements net.Conn.
+func (c *Conn) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(c.name(unix.Getpeername)) }
+
+func (c *Conn) name(get func(int) (unix.Sockaddr, error)) (addr netip.AddrPort) {
+	_ = c.Control(func(fd int) error {
+		sa, err := get(fd)
+		addr = addrPort(sa)
+		return err
+	})
+	return addr
+}

@@ -1,0 +1,113 @@
+package sock
+
+import (
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A waiter is where the reader or the writer of a Conn waits.
+//
+// Deadlines move with every request and almost never pass. So setting one only stores it, and a
+// timer that is already due sooner is left alone: when it fires early, it sets itself again.
+type waiter struct {
+	wake chan struct{}
+	past atomic.Bool // the deadline is known to have passed
+
+	mu       sync.Mutex
+	deadline time.Time
+	timer    *time.Timer
+	due      time.Time // when timer fires; zero if it is not running
+}
+
+func (w *waiter) signal() {
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (w *waiter) interrupted() bool { return w.past.Load() }
+
+func (w *waiter) set(t time.Time) {
+	w.mu.Lock()
+	w.deadline = t
+	w.past.Store(false)
+	sooner := !t.IsZero() && (w.due.IsZero() || t.Before(w.due))
+	if sooner {
+		w.arm()
+	}
+	w.mu.Unlock()
+}
+
+// arm makes the timer fire at the deadline. The caller holds mu.
+func (w *waiter) arm() {
+	left := time.Until(w.deadline)
+	switch {
+	case left <= 0:
+		w.past.Store(true)
+		w.signal()
+		return
+	case w.timer == nil:
+		w.timer = time.AfterFunc(left, w.fire)
+	default:
+		w.timer.Reset(left)
+	}
+	w.due = w.deadline
+}
+
+func (w *waiter) fire() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.due = (time.Time{}); !w.deadline.IsZero() {
+		w.arm()
+	}
+}
+
+// stop drops the deadline and its timer, and has a waiting goroutine look again.
+func (w *waiter) stop() {
+	w.mu.Lock()
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+	w.deadline, w.due, w.timer = time.Time{}, time.Time{}, nil
+	w.past.Store(false)
+	w.mu.Unlock()
+	w.signal()
+}
+
+func (c *Conn) wait(w *waiter, flag uint32) error {
+	for {
+		switch {
+		case c.Closed():
+			return net.ErrClosed
+		case w.interrupted():
+			return os.ErrDeadlineExceeded
+		case c.flags.Load()&flag != 0:
+			return nil
+		}
+		<-w.wake
+	}
+}
+
+// SetDeadline implements net.Conn.
+func (c *Conn) SetDeadline(t time.Time) error {
+	_ = c.SetReadDeadline(t)
+	return c.SetWriteDeadline(t)
+}
+
+// SetReadDeadline implements net.Conn.
+func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadline(&c.reader, t) }
+
+// SetWriteDeadline implements net.Conn.
+func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadline(&c.writer, t) }
+
+func (c *Conn) setDeadline(w *waiter, t time.Time) error {
+	if c.Closed() {
+		return net.ErrClosed
+	}
+	w.set(t)
+	return nil
+}

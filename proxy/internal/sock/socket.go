@@ -1,0 +1,156 @@
+package sock
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// TCP keep-alive gives up on a silent peer after 90 s, and keeps NAT entries on the way alive.
+const (
+	keepAliveIdle     = 30
+	keepAliveInterval = 10
+	keepAliveCount    = 6
+)
+
+// Bind returns a listening socket for Poller.Adopt. Those that it accepts inherit its options.
+func Bind(address string) (fd int, err error) {
+	var lc net.ListenConfig
+	lc.SetMultipathTCP(false) // its sockets lack some of TCP's options
+	ln, err := lc.Listen(context.Background(), "tcp", address)
+	if err != nil {
+		return -1, err
+	}
+	defer func() { _ = ln.Close() }()
+	raw, err := ln.(*net.TCPListener).SyscallConn()
+	if err != nil {
+		return -1, err
+	}
+	failed := raw.Control(func(own uintptr) {
+		tune(int(own))
+		fd, err = unix.FcntlInt(own, unix.F_DUPFD_CLOEXEC, 0)
+	})
+	return fd, errors.Join(failed, err)
+}
+
+// Accept waits for a client of c, which is a listening socket, and returns its descriptor.
+func (c *Conn) Accept() (fd int, peer netip.AddrPort, err error) {
+	for {
+		if err := c.WaitRead(); err != nil {
+			return -1, peer, err
+		}
+		c.flags.And(^readable)
+		err = c.Control(func(own int) (err error) {
+			fd, peer, err = sysAccept(own)
+			return err
+		})
+		if wouldBlock(err) {
+			continue
+		}
+		c.flags.Or(readable)
+		if !errors.Is(err, unix.ECONNABORTED) && !errors.Is(err, unix.EINTR) {
+			return fd, peer, err
+		}
+	}
+}
+
+// Connect starts a connection to addr, on c's own loop. The new Conn has an event when Connected has news.
+func (c *Conn) Connect(addr netip.AddrPort) (*Conn, error) {
+	family, sa := sockaddr(addr)
+	fd, err := sysSocket(family)
+	if err != nil {
+		return nil, os.NewSyscallError("socket", err)
+	}
+	tune(fd)
+	if err := unix.Connect(fd, sa); err != nil && !errors.Is(err, unix.EINPROGRESS) && !errors.Is(err, unix.EINTR) {
+		sysClose(fd)
+		return nil, os.NewSyscallError("connect", err)
+	}
+	return c.loop.add(fd)
+}
+
+// Connected reports whether what Connect began has succeeded, or why it has failed.
+func (c *Conn) Connected() (bool, error) {
+	if !c.Broken() {
+		return c.flags.Load()&connected != 0, nil
+	}
+	err := c.Control(func(fd int) error {
+		errno, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ERROR)
+		if err == nil && errno != 0 {
+			err = unix.Errno(errno)
+		}
+		return os.NewSyscallError("connect", err)
+	})
+	return err == nil, err
+}
+
+// Pair returns two Conns that are joined to each other, on c's own loop.
+func (c *Conn) Pair() (a, b *Conn, err error) {
+	syscall.ForkLock.RLock()
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err == nil {
+		prepare(fds[0])
+		prepare(fds[1])
+	}
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	if a, err = c.loop.add(fds[0]); err != nil {
+		sysClose(fds[1])
+		return nil, nil, err
+	}
+	if b, err = c.loop.add(fds[1]); err != nil {
+		_ = a.Close()
+	}
+	return a, b, err
+}
+
+// prepare makes a new descriptor private and non-blocking. The caller holds syscall.ForkLock.
+func prepare(fd int) {
+	unix.CloseOnExec(fd)
+	_ = unix.SetNonblock(fd, true) // cannot fail on an open descriptor
+}
+
+// tune sets options that only improve a connection, so one that a system lacks is no failure.
+func tune(fd int) {
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
+	sysKeepAlive(fd)
+}
+
+func sockaddr(addr netip.AddrPort) (family int, sa unix.Sockaddr) {
+	ip := addr.Addr().Unmap()
+	if ip.Is4() {
+		return unix.AF_INET, &unix.SockaddrInet4{Port: int(addr.Port()), Addr: ip.As4()}
+	}
+	return unix.AF_INET6, &unix.SockaddrInet6{Port: int(addr.Port()), Addr: ip.As16(), ZoneId: zoneIndex(ip.Zone())}
+}
+
+func zoneIndex(zone string) uint32 {
+	if zone == "" {
+		return 0
+	}
+	if link, err := net.InterfaceByName(zone); err == nil {
+		return uint32(link.Index)
+	}
+	index, _ := strconv.ParseUint(zone, 10, 32)
+	return uint32(index)
+}
+
+// addrPort leaves out the zone, with which an address would match no CIDR.
+func addrPort(sa unix.Sockaddr) netip.AddrPort {
+	switch sa := sa.(type) {
+	case *unix.SockaddrInet4:
+		return netip.AddrPortFrom(netip.AddrFrom4(sa.Addr), uint16(sa.Port))
+	case *unix.SockaddrInet6:
+		return netip.AddrPortFrom(netip.AddrFrom16(sa.Addr).Unmap(), uint16(sa.Port))
+	}
+	return netip.AddrPort{}
+}

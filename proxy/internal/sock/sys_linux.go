@@ -1,0 +1,130 @@
+package sock
+
+import (
+	"net/netip"
+	"os"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// None of these calls can block, so the frequent ones are raw. Told of a call that takes some
+// microseconds, as a send does, Go's scheduler wakes other threads, which costs more than the call.
+
+type kernelEvents [batch]unix.EpollEvent
+
+const interest = unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLPRI | unix.EPOLLET
+
+func pollCreate() (int, error) {
+	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err == nil {
+		prepare(fd) // Go's poller takes only non-blocking files
+	}
+	return fd, err
+}
+
+func pollAdd(set, fd int) error {
+	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(set, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: interest, Fd: int32(fd)}))
+}
+
+func pollAgain(set, fd int) {
+	_ = unix.EpollCtl(set, unix.EPOLL_CTL_MOD, fd, &unix.EpollEvent{Events: interest, Fd: int32(fd)})
+}
+
+func pollRemove(set, fd int) { _ = unix.EpollCtl(set, unix.EPOLL_CTL_DEL, fd, nil) }
+
+func pollReady(set int, kernel *kernelEvents, events []event) []event {
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(set), uintptr(unsafe.Pointer(kernel)), batch, 0, 0, 0)
+	if errno != 0 {
+		return events // with no wait it cannot be interrupted, so the set is closed
+	}
+	for i := range kernel[:n] {
+		e := &kernel[i]
+		var flags uint32
+		if e.Events&unix.EPOLLIN != 0 {
+			flags |= readable
+		}
+		if e.Events&unix.EPOLLOUT != 0 {
+			flags |= writable | connected
+		}
+		if e.Events&unix.EPOLLPRI != 0 {
+			flags |= readable | urgent
+		}
+		if e.Events&unix.EPOLLRDHUP != 0 {
+			flags |= readable | hungUp
+		}
+		if e.Events&(unix.EPOLLHUP|unix.EPOLLERR) != 0 {
+			flags |= readable | writable | hungUp | broken
+		}
+		events = append(events, event{e.Fd, flags})
+	}
+	return events
+}
+
+func sysReceive(fd int, p []byte, tellScheduler bool) (int, unix.Errno) {
+	for {
+		var n uintptr
+		var errno unix.Errno
+		if tellScheduler {
+			n, _, errno = unix.Syscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0)
+		} else {
+			n, _, errno = unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0)
+		}
+		if errno != unix.EINTR {
+			return int(n), errno
+		}
+	}
+}
+
+func sysSend(fd int, p []byte) (int, unix.Errno) {
+	for {
+		n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0)
+		if errno != unix.EINTR {
+			return int(n), errno
+		}
+	}
+}
+
+func sysSplice(from, to, size int) (int, unix.Errno) {
+	for {
+		n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(size), unix.SPLICE_F_MOVE|unix.SPLICE_F_NONBLOCK)
+		if errno != unix.EINTR {
+			return int(n), errno
+		}
+	}
+}
+
+func sysPipe() *pipe {
+	var fds [2]int
+	if unix.Pipe2(fds[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil {
+		return nil
+	}
+	_, _ = unix.FcntlInt(uintptr(fds[0]), unix.F_SETPIPE_SZ, pipeSize) // a smaller one works too
+	return &pipe{out: fds[0], in: fds[1]}
+}
+
+func sysClose(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }
+
+func sysAccept(listener int) (int, netip.AddrPort, error) {
+	fd, sa, err := unix.Accept4(listener, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+	return fd, addrPort(sa), err
+}
+
+func sysSocket(family int) (int, error) {
+	return unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+}
+
+func sysKeepAlive(fd int) {
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, keepAliveIdle)
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, keepAliveInterval)
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPCNT, keepAliveCount)
+}
+
+func sysSilence(fd int) (time.Duration, error) {
+	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return 0, err
+	}
+	return time.Duration(min(info.Last_data_recv, info.Last_ack_recv)) * time.Millisecond, nil
+}
