@@ -1,0 +1,60 @@
+package config
+
+import (
+	"strings"
+	"time"
+
+	"github.com/drover-lb/drover/internal/selector"
+)
+
+func readDiscover(v value) *Discover {
+	m := v.mapping("pools.discover")
+	d := &Discover{
+		Selector:        m.get("selector").textOr(""),
+		IncludeExcluded: m.get("include_excluded").boolean(),
+		External:        m.get("address").choice("internal", "external") == "external",
+		Service:         strings.ToLower(m.get("service").textOr("")),
+	}
+	m.exactlyOne("rancher", "kubernetes")
+	if v := m.get("rancher"); v.given() {
+		d.Rancher = readRancher(v)
+	}
+	if v := m.get("kubernetes"); v.given() {
+		m := v.mapping("pools.discover.kubernetes")
+		d.Kubernetes = &Kubernetes{Kubeconfig: m.get("kubeconfig").readableFile(), Context: m.get("context").textOr("")}
+		if d.Kubernetes.Context != "" && !m.get("kubeconfig").given() && !m.broken {
+			m.get("context").fail(`add "kubeconfig", or remove "context" to use the cluster that drover runs in`, "there is no kubeconfig to find it in")
+		}
+	}
+	if _, err := selector.Parse(d.Selector); err != nil {
+		cause, _, _ := strings.Cut(err.Error(), "\n")
+		m.get("selector").fail(`write it as for kubectl -l: "role=edge, zone in (a, b), !spot"`, "%.200s", cause)
+	}
+	if namespace, name, _ := strings.Cut(d.Service, "/"); d.Service != "" && (!isName(namespace) || !isName(name)) {
+		m.get("service").reject("write it like ingress-nginx/ingress-nginx-controller", "is not namespace/name")
+	}
+	return d
+}
+
+func readRancher(v value) *Rancher {
+	m := v.mapping("pools.discover.rancher")
+	rancher := &Rancher{
+		TokenFile: m.need("token_file", "a file with a Rancher API token").secretFile(),
+		CA:        m.get("ca").caFile(),
+		Cluster:   m.need("cluster", `the cluster's name or id, or "local" for Rancher's own`).textOr(""),
+		Pool:      m.get("pool").textOr(""),
+		Interval:  m.get("interval").duration(30 * time.Second),
+	}
+	const example = `"https://rancher.example.com"`
+	if u := m.need("url", example).url(example, "https", "http"); u != nil {
+		if u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+			m.get("url").reject("write it like "+example+`, and put the token in "token_file"`, "has more than Rancher's address")
+		}
+		if u.Scheme == "http" && !isLoopback(u.Hostname()) {
+			m.get("url").warn("use https://", "the token would be sent unencrypted")
+		}
+		// Rancher shows its "API Endpoint" with /v3 at the end.
+		rancher.URL = strings.TrimSuffix(strings.TrimRight(u.String(), "/"), "/v3")
+	}
+	return rancher
+}

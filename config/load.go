@@ -1,0 +1,118 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"gopkg.in/yaml.v3"
+)
+
+// Load reads and checks the file at path. Its errors are *Error.
+func Load(path string) (*Config, error) {
+	data, err := readFile(path)
+	if err == nil {
+		return Parse(data, path)
+	}
+	fix := "name drover's YAML file with -c, or write one with `drover init`"
+	if errors.Is(err, fs.ErrPermission) {
+		fix = "let drover's user read it, or run this as a user who may"
+	}
+	if system, ok := errors.AsType[*fs.PathError](err); ok {
+		err = system.Err
+	}
+	return nil, &Error{[]Problem{{File: path, Cause: fmt.Sprintf("cannot read the configuration: %v", err), Fix: fix}}}
+}
+
+// readFile takes a pipe too, so that one command's output can be checked by the next.
+func readFile(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, maxFileSize+1))
+}
+
+// Parse checks data, and the files that it names. Its errors are *Error.
+// Problems carry the name file, and relative paths start at its folder; with
+// no name they start at the working folder.
+func Parse(data []byte, file string) (*Config, error) {
+	r := newReader(file)
+	var cfg *Config
+	if root := r.document(data); root != nil {
+		cfg = r.config(r.top(root))
+	}
+	if r.errors.count > 0 {
+		return nil, &Error{r.errors.sorted()}
+	}
+	if file != "" {
+		cfg.File = filepath.Join(r.dir, filepath.Base(file))
+	}
+	cfg.Warnings = r.warnings.sorted()
+	return cfg, nil
+}
+
+// A reader holds what is shared while one file is read.
+type reader struct {
+	dir              string
+	errors, warnings report
+	files            map[fileUse]loaded
+}
+
+func newReader(file string) *reader {
+	dir, err := filepath.Abs(filepath.Dir(file))
+	if err != nil { // the working folder is gone
+		dir = filepath.Dir(file)
+	}
+	return &reader{dir: dir, errors: report{file: file}, warnings: report{file: file}, files: map[fileUse]loaded{}}
+}
+
+func (r *reader) top(root *yaml.Node) mapping {
+	v := value{r: r, key: "the configuration", node: root}
+	if root != nil && !v.isMap() {
+		r.errors.add(root.Line, "write one with `drover init`, or convert an nginx or HAProxy file with `drover import`",
+			`this is not a drover configuration, which has the keys "pools" and "routes"`)
+		return mapping{value: value{r: r}, broken: true}
+	}
+	return v.mapping("")
+}
+
+func (r *reader) config(top mapping) *Config {
+	cfg := &Config{
+		StateDir:       readStateDir(top.get("state_dir")),
+		TrustedProxies: prefixes(top.get("trusted_proxies").list()),
+		ACME:           readACME(top.get("acme")),
+		Outbound:       readOutbound(top.get("outbound")),
+		Limits:         readLimits(top.get("limits")),
+		Log:            readLog(top.get("log")),
+	}
+	listeners := readListeners(top.get("listeners"))
+	pools := readPools(top.get("pools"))
+	pools.broken = pools.broken || top.broken && !top.get("pools").given()
+
+	var routes []*routeDraft
+	before := r.errors.count
+	for _, item := range top.get("routes").items() {
+		if route := readRoute(item, listeners, pools); route != nil {
+			routes = append(routes, route)
+		}
+	}
+	if len(routes) == 0 && r.errors.count == before && !top.broken {
+		r.errors.add(top.get("routes").line, `add routes: [{host: app.example.com, to: "http://POOL"}]`, "there are no routes")
+	}
+
+	sites := groupSites(routes)
+	chooseTLS(sites, cfg.ACME, top.get("acme").given())
+	listeners.chooseProtocols(sites)
+	cfg.Listeners = listeners.bound()
+	cfg.Admin = readAdmin(top.get("admin"), listeners)
+	cfg.Pools = pools.finish(routes, listeners)
+	for _, route := range routes {
+		cfg.Routes = append(cfg.Routes, route.finish()...)
+	}
+	return cfg
+}

@@ -1,0 +1,78 @@
+package config
+
+import (
+	"log/slog"
+	"strings"
+	"time"
+)
+
+func readAdmin(v value, listeners *listenerSet) Admin {
+	var admin Admin
+	if v.isMap() || v.given() && isNull(v.node) {
+		m := v.mapping("admin")
+		admin.TokenFile = m.get("token_file").secretFile()
+		v = m.get("address")
+		v.key = "admin"
+	}
+	if v.isOff() {
+		return admin
+	}
+	addr, ok := address{"127.0.0.1", 9180}, true
+	if v.given() {
+		addr, ok = v.listenAddress()
+	}
+	if other := listeners.overlap(addr); ok && other != nil {
+		v.line = max(v.line, other.line)
+		v.fail(`give "admin" another address, or write admin: off`, "%s is also the address of listener %q", addr, other.Name)
+	}
+	admin.Address = addr.String()
+	return admin
+}
+
+func readOutbound(v value) Outbound {
+	m := v.mapping("outbound")
+	out := Outbound{CA: m.get("ca").caFile()}
+	proxy := m.get("proxy")
+	// Proxies are often written without a scheme, which HTTPS_PROXY allows.
+	if s, ok := proxy.text(); ok && !strings.Contains(s, "://") {
+		proxy.part = "http://" + s
+	}
+	if u := proxy.url(`"http://user:password@proxy.example.com:3128"`, "http", "https", "socks5", "socks5h"); u != nil {
+		out.Proxy = u.String()
+	}
+	for _, item := range m.get("no_proxy").list() {
+		if s, ok := item.text(); strings.ContainsAny(s, " \t\n;") {
+			item.reject("put a comma between names", "is not one name, address or CIDR")
+		} else if ok {
+			out.NoProxy = append(out.NoProxy, strings.ToLower(s))
+		}
+	}
+	return out
+}
+
+func readLimits(v value) Limits {
+	m := v.mapping("limits")
+	headerSize := m.get("header_size").size(64 << 10)
+	if headerSize < 1<<10 || headerSize > 1<<20 {
+		m.get("header_size").reject("write a size from 1K to 1M", "is out of range")
+	}
+	return Limits{
+		Connections:          m.get("connections").integer(0, 0, 1<<31-1),
+		ConnectionsPerClient: m.get("connections_per_client").count(),
+		HeaderSize:           int(headerSize),
+		HeaderTimeout:        m.get("header_timeout").duration(10 * time.Second),
+		IdleTimeout:          m.get("idle_timeout").duration(2 * time.Minute),
+	}
+}
+
+func readLog(v value) Log {
+	m := v.mapping("log")
+	levels := map[string]slog.Level{
+		"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "warning": slog.LevelWarn, "error": slog.LevelError,
+	}
+	return Log{
+		Level:  levels[m.get("level").choice("info", "debug", "warn", "warning", "error")],
+		JSON:   m.get("format").choice("text", "json") == "json",
+		Access: m.get("access").boolean(),
+	}
+}

@@ -1,0 +1,81 @@
+package config
+
+import "fmt"
+
+// A site is one host of one listener, with the routes that share it.
+// The handshake comes before the path is known, so TLS belongs to the site.
+type site struct {
+	listener *listenerDraft
+	host     string // "" for the fallback
+	routes   []*routeDraft
+	tls      TLS
+}
+
+func (s *site) line() int       { return s.routes[0].Line }
+func (s *site) tcp() bool       { return s.routes[0].To.Scheme == TCP }
+func (s *site) plainHTTP() bool { return !s.tcp() && s.tls.Mode == TLSOff }
+
+// needsHello reports whether the site's clients must start with a TLS handshake.
+func (s *site) needsHello() bool { return s.tls.Mode != TLSOff || s.tcp() && s.host != "" }
+
+func (s *site) String() string {
+	if s.host == "" {
+		return "the fallback"
+	}
+	return fmt.Sprintf("host %q", s.host)
+}
+
+// groupSites reports routes that claim the same clients.
+func groupSites(routes []*routeDraft) []*site {
+	type place struct {
+		listener   *listenerDraft
+		host, path string
+	}
+	var sites []*site
+	byHost, byPath := map[place]*site{}, map[place]*routeDraft{}
+	for _, route := range routes {
+		hosts := route.Hosts
+		if len(hosts) == 0 {
+			hosts = []string{""}
+		}
+		for _, host := range hosts {
+			l := route.listener
+			s := byHost[place{l, host, ""}]
+			if s == nil {
+				s = &site{listener: l, host: host}
+				byHost[place{l, host, ""}], sites = s, append(sites, s)
+			}
+			switch first := byPath[place{l, host, route.Path}]; {
+			case len(s.routes) > 0 && (s.tcp() || route.To.Scheme == TCP):
+				route.fail(`remove one, or give it another "host" or "listen"`,
+					"%s of listener %q already has the route on line %d, and a tcp:// route takes whole connections", s, l.Name, s.line())
+			case first != nil:
+				route.fail(`remove one, or give it another "host" or "path"`,
+					"%s of listener %q already has a route for path %s, on line %d", s, l.Name, quote(route.Path), first.Line)
+			default:
+				byPath[place{l, host, route.Path}] = route
+				s.routes, route.sites = append(s.routes, route), append(route.sites, s)
+			}
+		}
+	}
+	for _, s := range sites {
+		s.checkAccess()
+	}
+	return sites
+}
+
+// checkAccess warns of the usual slip: a new path of a guarded host that forgets the guard.
+func (s *site) checkAccess() {
+	var guarded, open *routeDraft
+	for _, route := range s.routes {
+		if len(route.Allow)+len(route.Deny) > 0 {
+			guarded = route
+		} else if open == nil {
+			open = route
+		}
+	}
+	if guarded != nil && open != nil {
+		open.warn(`repeat the rule here, or write allow: [0.0.0.0/0, "::/0"] if that is meant`,
+			`path %s of %s is open to everyone, though the route on line %d has "allow" or "deny"`, quote(open.Path), s, guarded.Line)
+	}
+}
