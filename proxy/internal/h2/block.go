@@ -1,0 +1,214 @@
+package h2
+
+import (
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
+
+	"github.com/drover-lb/drover/proxy/internal/http1"
+)
+
+// A block is a decoded header block: the head of a request, or its trailers. Whatever passes
+// its checks can be written as HTTP/1.1 without changing its meaning (RFC 9113, section 8.2).
+type block struct {
+	method, scheme, authority, path, protocol, host string
+
+	length   int64
+	fields   []http1.Field
+	cookies  []string
+	cookieAt int // the place in fields of the joined cookies
+
+	seen      singles
+	regular   bool // a field that is no pseudo-header has come
+	room      int  // bytes left of the header size
+	tooLarge  bool
+	malformed bool
+}
+
+// singles is a set of the fields that may come only once.
+type singles uint8
+
+const (
+	hasMethod singles = 1 << iota
+	hasScheme
+	hasAuthority
+	hasPath
+	hasProtocol
+	hasHost
+	hasLength
+)
+
+// readBlock decodes the block that f begins into c.block.
+func (c *Conn) readBlock(f *http2.HeadersFrame) error {
+	encoded := f.HeaderBlockFragment()
+	if !f.HeadersEnded() {
+		var err error
+		if encoded, err = c.readContinuations(encoded); err != nil {
+			return err
+		}
+	}
+	c.block.room = c.opts.HeaderSize
+	if _, err := c.decoder.Write(encoded); err != nil || c.decoder.Close() != nil {
+		return violation{http2.ErrCodeCompression, "invalid header block"}
+	}
+	return nil
+}
+
+// readContinuations gathers a block before it is decoded: given pieces, the decoder would copy
+// an unfinished field again for each.
+func (c *Conn) readContinuations(first []byte) ([]byte, error) {
+	encoded := append([]byte(nil), first...)
+	limit := blockFactor * max(c.opts.HeaderSize, frameSize)
+	for range limit/frameSize + spareContinuations {
+		f, err := c.framer.ReadFrame()
+		if err != nil {
+			return nil, err
+		}
+		next := f.(*http2.ContinuationFrame) // the Framer lets nothing else through
+		if encoded = append(encoded, next.HeaderBlockFragment()...); len(encoded) > limit {
+			break
+		}
+		if next.HeadersEnded() {
+			return encoded, nil
+		}
+	}
+	return nil, violation{http2.ErrCodeEnhanceYourCalm, "header block too large, or in too many frames"}
+}
+
+// clear readies the block for the next one, and lets go of its strings.
+func (b *block) clear() {
+	clear(b.fields)
+	*b = block{fields: b.fields[:0]}
+}
+
+// add takes one field from the decoder.
+func (b *block) add(f hpack.HeaderField) {
+	// The size comes first: one byte of a block can stand for 4 KiB, too much to look at.
+	if b.tooLarge {
+		return
+	}
+	if b.room -= len(f.Name) + len(f.Value) + len(": \r\n"); b.room < 0 {
+		b.tooLarge = true
+		return
+	}
+	if !validValue(f.Value) {
+		b.malformed = true
+	}
+	if f.IsPseudo() {
+		b.addPseudo(f)
+		return
+	}
+	b.regular = true
+	switch f.Name {
+	case "host":
+		b.once(hasHost)
+		b.host = f.Value
+		return
+	case "content-length":
+		b.once(hasLength)
+		n, err := strconv.ParseUint(f.Value, 10, 63)
+		b.length, b.malformed = int64(n), b.malformed || err != nil
+		return
+	case "cookie": // one field for HTTP/1.1 (RFC 9113, section 8.2.3)
+		if b.cookies = append(b.cookies, f.Value); len(b.cookies) > 1 {
+			return
+		}
+		b.cookieAt = len(b.fields)
+	case "te":
+		b.malformed = b.malformed || !strings.EqualFold(f.Value, "trailers")
+	default:
+		b.malformed = b.malformed || !validName(f.Name) || connectionSpecific(f.Name)
+	}
+	b.tooLarge = len(b.fields) == http1.MaxFields
+	b.fields = append(b.fields, http1.Field{Name: f.Name, Value: f.Value})
+}
+
+func (b *block) addPseudo(f hpack.HeaderField) {
+	b.malformed = b.malformed || b.regular
+	switch f.Name {
+	case ":method":
+		b.once(hasMethod)
+		b.method = f.Value
+	case ":scheme":
+		b.once(hasScheme)
+		b.scheme = f.Value
+	case ":authority":
+		b.once(hasAuthority)
+		b.authority = f.Value
+	case ":path":
+		b.once(hasPath)
+		b.path = f.Value
+	case ":protocol":
+		b.once(hasProtocol)
+		b.protocol = f.Value
+	default:
+		b.malformed = true
+	}
+}
+
+func (b *block) once(field singles) {
+	b.malformed = b.malformed || b.seen&field != 0
+	b.seen |= field
+}
+
+// appendFields appends the regular fields to dst.
+func (b *block) appendFields(dst []http1.Field) []http1.Field {
+	if len(b.cookies) > 1 {
+		b.fields[b.cookieAt].Value = strings.Join(b.cookies, "; ")
+	}
+	return append(dst, b.fields...)
+}
+
+// isRequest reports whether the block is a well-formed request (RFC 9113, section 8.3.1).
+// It settles the authority.
+func (b *block) isRequest(ended bool) bool {
+	if b.seen&hasAuthority == 0 {
+		b.authority = b.host
+	} else if b.seen&hasHost != 0 && !strings.EqualFold(b.authority, b.host) {
+		return false
+	}
+	if b.malformed || !isToken(b.method) || !httpguts.ValidHostHeader(b.authority) || ended && b.length > 0 {
+		return false
+	}
+	switch connect, extended := b.method == "CONNECT", b.seen&hasProtocol != 0; {
+	case connect && !extended: // section 8.5
+		return b.seen&(hasScheme|hasPath) == 0 && b.authority != ""
+	case extended && (!connect || !isToken(b.protocol)): // RFC 8441, section 4
+		return false
+	}
+	if !isToken(b.scheme) || strings.IndexByte(b.path, ' ') >= 0 || strings.IndexByte(b.path, '\t') >= 0 {
+		return false
+	}
+	return strings.HasPrefix(b.path, "/") || b.path == "*" && b.method == "OPTIONS"
+}
+
+// isTrailers reports whether the block may end a request. Fields that frame or route one may not.
+func (b *block) isTrailers() bool { return !b.malformed && !b.tooLarge && b.seen == 0 }
+
+func isToken(s string) bool { return httpguts.ValidHeaderFieldName(s) }
+
+func validName(name string) bool {
+	for i := range len(name) {
+		if c := name[i]; 'A' <= c && c <= 'Z' || !httpguts.IsTokenRune(rune(c)) {
+			return false
+		}
+	}
+	return name != ""
+}
+
+// validValue refuses control characters, and the outer blanks that HTTP/1.1 would strip.
+func validValue(v string) bool {
+	return v == "" || v[0] > ' ' && v[len(v)-1] > ' ' && httpguts.ValidHeaderFieldValue(v)
+}
+
+// connectionSpecific reports whether HTTP/2 forbids a lower-case name (RFC 9113, section 8.2.2).
+func connectionSpecific(name string) bool {
+	switch name {
+	case "connection", "proxy-connection", "keep-alive", "transfer-encoding", "upgrade":
+		return true
+	}
+	return false
+}

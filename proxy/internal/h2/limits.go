@@ -1,0 +1,83 @@
+package h2
+
+import (
+	"time"
+
+	"golang.org/x/net/http2"
+)
+
+const (
+	// maxStreams bounds the open streams of a connection and, apart from that, its running
+	// handlers: a client that resets a stream gets no new handler until the old one has returned.
+	maxStreams = 250
+
+	// The protocol's defaults (RFC 9113, section 6.5.2), which this server never raises.
+	frameSize     = 16 << 10
+	initialWindow = 65535
+	tableSize     = 4096
+
+	maxWindow = 1<<31 - 1
+
+	// A stream's window doubles while its handler keeps up, to maxStreamWindow, out of one
+	// windowReserve per connection. Stream windows alone bound memory: the connection's window
+	// is given back as soon as bytes arrive, so a stalled stream cannot use it up.
+	maxStreamWindow = 1 << 20
+	windowReserve   = 4 << 20
+	connWindow      = 4 << 20
+
+	// Bodies wait once dataQueue bytes are unsent, and heads once headQueue are. The reader
+	// never waits, so a client that leaves maxUnsentControl answers unread is cut off.
+	dataQueue        = 64 << 10
+	headQueue        = 128 << 10
+	maxUnsentControl = 10000
+
+	// A header block up to blockFactor times the header size is decoded, and answered with 431.
+	// A larger one ends the connection, as HPACK cannot skip a block.
+	blockFactor = 4
+	// spareContinuations is how many more frames a block may take than its size requires.
+	spareContinuations = 64
+	maxSettings        = 64
+
+	// Frames that carry no request and no data draw on an allowance, which time and useful
+	// work refill.
+	allowanceBurst     = 2000
+	allowancePerSecond = 200
+	allowancePerFrame  = 2
+
+	// resetMemory is how many streams that the server reset may still have frames on their way.
+	resetMemory = 2 * maxStreams
+
+	// pingPatience is how long a shutdown waits to hear that its first GOAWAY has arrived.
+	pingPatience = time.Second
+	// Closing a socket that then receives a frame resets it, which destroys what the client has
+	// not read. So the client gets time to close first: more if a large reply may be on its way.
+	shortLinger = time.Second
+	longLinger  = 10 * time.Second
+)
+
+// An allowance is a token bucket for frames that cost the server work and achieve nothing.
+type allowance struct {
+	spent   int
+	since   time.Duration // when time last refilled it
+	updates int64         // WINDOW_UPDATE frames that what was sent accounts for
+}
+
+// earn credits a frame of n bytes of a reply.
+func (a *allowance) earn(n int) {
+	a.spent = max(0, a.spent-allowancePerFrame)
+	// One for the stream and one for the connection, and more from a client that reads in pieces.
+	a.updates += int64(2 + n/256)
+}
+
+// charge takes one frame from the allowance, and returns a connection error if none is left.
+func (c *Conn) charge() error {
+	const each = time.Second / allowancePerSecond
+	a := &c.allowance
+	refill := (c.now() - a.since) / each
+	a.since += refill * each
+	a.spent = max(0, a.spent-int(min(refill, allowanceBurst))) + 1
+	if a.spent > allowanceBurst {
+		return violation{http2.ErrCodeEnhanceYourCalm, "too many resets, control frames or empty frames"}
+	}
+	return nil
+}
