@@ -46,12 +46,9 @@ func (s Selector) Unmet(labels map[string]string) string {
 	return ""
 }
 
-// AsksFor reports whether the selector names this value of key as one that it wants.
-// Merely allowing the value, as "key" or "key!=other" do, is not asking for it.
-func (s Selector) AsksFor(key, value string) bool {
-	return slices.ContainsFunc(s.requirements, func(r requirement) bool {
-		return r.key == key && r.op == in && slices.Contains(r.values, value)
-	})
+// Mentions reports whether any requirement is about key.
+func (s Selector) Mentions(key string) bool {
+	return slices.ContainsFunc(s.requirements, func(r requirement) bool { return r.key == key })
 }
 
 // String returns the selector in a form that Parse reads.

@@ -61,12 +61,9 @@ func TestUnmetNamesTheFirstFailingTerm(t *testing.T) {
 	}
 }
 
-func TestAsksFor(t *testing.T) {
-	for text, want := range map[string]bool{
-		"os=windows": true, "os in (linux,windows)": true,
-		"os": false, "os!=linux": false, "os!=windows": false, "other=windows": false,
-	} {
-		if sel, _ := Parse(text); sel.AsksFor("os", "windows") != want {
+func TestMentions(t *testing.T) {
+	for text, want := range map[string]bool{"os=windows": true, "a,os!=linux": true, "os": true, "other=os": false, "": false} {
+		if sel, _ := Parse(text); sel.Mentions("os") != want {
 			t.Errorf("%q: want %v", text, want)
 		}
 	}

@@ -1,0 +1,188 @@
+package discover
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+)
+
+// What one list may hold. Kubernetes supports 5,000 nodes, and etcd objects of 1.5 MiB.
+const (
+	maxObject = 4 << 20
+	maxList   = 512 << 20
+	maxItems  = 50_000
+	maxPages  = 1000
+)
+
+var (
+	errNoList   = errors.New("it holds no list")
+	errTooMany  = fmt.Errorf("the list has more than %d items", maxItems)
+	errTooLarge = fmt.Errorf("it holds an object larger than %d MiB", maxObject>>20)
+)
+
+// A page is all of one reply but its items. Each of the three APIs fills its own part.
+type page struct {
+	Metadata struct { // Kubernetes
+		Continue        string
+		ResourceVersion string
+	}
+	Pagination struct { // Rancher's /v3
+		Next  string
+		Total int
+	}
+	Continue string // Rancher's /v1
+}
+
+// next is the query for the page after p, or nil at the end of the list.
+func (p page) next(query url.Values) (url.Values, error) {
+	token := p.Metadata.Continue + p.Continue
+	if token != "" {
+		query.Set("continue", token)
+		return query, nil
+	}
+	if p.Pagination.Next == "" {
+		return nil, nil
+	}
+	// The link's host comes from request headers, so it may be wrong, or another's.
+	link, err := url.Parse(p.Pagination.Next)
+	if err != nil || link.RawQuery == "" {
+		return nil, errors.New("its link to the next page is broken")
+	}
+	return link.Query(), nil
+}
+
+// collect passes each item of a list to each, as it arrives, and returns the last page.
+// After an error, the items passed so far are only a part of the list.
+func collect[T any](ctx context.Context, c *client, path string, query url.Values, each func(*T)) (page, error) {
+	var items int
+	var size int64
+	item := func(d *decoder) error {
+		if items++; items > maxItems {
+			return errTooMany
+		}
+		var v T
+		if err := d.value(&v); err != nil {
+			return err
+		}
+		each(&v)
+		return nil
+	}
+	readPage := func() (page, error) {
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		body, err := c.open(ctx, path, query)
+		if err != nil {
+			return page{}, err
+		}
+		defer body.Close()
+		limited := &io.LimitedReader{R: body, N: maxList - size}
+		p, err := newDecoder(limited).page(item)
+		if size = maxList - limited.N; size == maxList {
+			err = fmt.Errorf("the list is larger than %d MiB", maxList>>20)
+		}
+		if err == nil {
+			query, err = p.next(query)
+		}
+		if err != nil {
+			return page{}, c.unreadable(path, err)
+		}
+		return p, nil
+	}
+	for range maxPages {
+		if p, err := readPage(); err != nil || query == nil {
+			return p, err
+		}
+	}
+	return page{}, c.unreadable(path, fmt.Errorf("the list has more than %d pages", maxPages))
+}
+
+// A decoder reads JSON one value at a time, and never holds more than maxObject of it.
+type decoder struct {
+	json *json.Decoder
+	body io.Reader
+	read int64
+}
+
+func newDecoder(body io.Reader) *decoder {
+	d := &decoder{body: body}
+	d.json = json.NewDecoder(d)
+	return d
+}
+
+// Read feeds the JSON decoder, whose offset stays at the start of a value until it has the whole.
+func (d *decoder) Read(p []byte) (int, error) {
+	room := maxObject - (d.read - d.json.InputOffset())
+	if room <= 0 {
+		return 0, errTooLarge
+	}
+	n, err := d.body.Read(p[:min(int64(len(p)), room)])
+	d.read += int64(n)
+	return n, err
+}
+
+func (d *decoder) value(into any) error { return d.json.Decode(into) }
+
+// page reads one reply, and calls item with the decoder at each element of its list.
+func (d *decoder) page(item func(*decoder) error) (page, error) {
+	var p page
+	if err := d.expect('{'); err != nil {
+		return p, err
+	}
+	listed := false
+	for d.json.More() {
+		key, err := d.json.Token()
+		if err != nil {
+			return p, err
+		}
+		switch key {
+		case "items", "data":
+			listed, err = true, d.items(item)
+		case "metadata":
+			err = d.value(&p.Metadata)
+		case "pagination":
+			err = d.value(&p.Pagination)
+		case "continue":
+			err = d.value(&p.Continue)
+		default:
+			err = d.value(new(json.RawMessage))
+		}
+		if err != nil {
+			return p, err
+		}
+	}
+	// Without its last brace, a reply that was cut between two items would pass for a shorter list.
+	if err := d.expect('}'); err != nil || listed {
+		return p, err
+	}
+	return p, errNoList
+}
+
+func (d *decoder) items(item func(*decoder) error) error {
+	token, err := d.json.Token()
+	if err != nil || token == nil {
+		return err
+	}
+	if token != json.Delim('[') {
+		return errNoList
+	}
+	for d.json.More() {
+		if err := item(d); err != nil {
+			return err
+		}
+	}
+	return d.expect(']')
+}
+
+func (d *decoder) expect(delimiter json.Delim) error {
+	token, err := d.json.Token()
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	if err == nil && token != delimiter {
+		return errNoList
+	}
+	return err
+}

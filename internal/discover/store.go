@@ -1,0 +1,107 @@
+package discover
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"net/url"
+	"os"
+	"path/filepath"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/state"
+)
+
+const storeVersion = 1
+
+// A store is the file that keeps one pool's last good members.
+type store struct {
+	path   string
+	origin origin
+}
+
+// An origin is what a saved list must share with the configuration to be of use. Filters are
+// not part of it: until the API answers, the same cluster's old members are better than none.
+type origin struct {
+	Rancher    string `json:"rancher,omitempty"`
+	Cluster    string `json:"cluster,omitempty"`
+	Kubeconfig string `json:"kubeconfig,omitempty"`
+	Context    string `json:"context,omitempty"`
+	Service    string `json:"service,omitempty"`
+}
+
+type savedList struct {
+	Version    int           `json:"version"`
+	Origin     origin        `json:"origin"`
+	Members    []savedMember `json:"members"`
+	Ports      []savedPort   `json:"ports,omitempty"`
+	HealthPort uint16        `json:"health_port,omitempty"`
+}
+
+type savedMember struct {
+	Name string     `json:"name"`
+	Addr netip.Addr `json:"address"`
+}
+
+type savedPort struct {
+	Name     string `json:"name"`
+	Port     uint16 `json:"port"`
+	NodePort uint16 `json:"node_port"`
+}
+
+func newStore(stateDir, pool string, d config.Discover) store {
+	s := store{path: filepath.Join(stateDir, "members", url.PathEscape(pool)+".json"), origin: origin{Service: d.Service}}
+	if d.Rancher != nil {
+		s.origin.Rancher, s.origin.Cluster = rancherRoot(d.Rancher.URL), d.Rancher.Cluster
+	} else {
+		s.origin.Kubeconfig, s.origin.Context = d.Kubernetes.Kubeconfig, d.Kubernetes.Context
+	}
+	return s
+}
+
+// load returns no members, and no error, if there is no file.
+func (s store) load() (Membership, error) {
+	data, err := os.ReadFile(s.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Membership{}, nil
+	} else if err != nil {
+		return Membership{}, err
+	}
+	var list savedList
+	switch err := json.Unmarshal(data, &list); {
+	case list.Version > storeVersion:
+		return Membership{}, fmt.Errorf("%s has version %d, from a newer drover", s.path, list.Version)
+	case err != nil || list.Version != storeVersion:
+		return Membership{}, fmt.Errorf("%s is damaged", s.path)
+	case list.Origin != s.origin:
+		return Membership{}, fmt.Errorf("%s is of another cluster or service", s.path)
+	}
+	m := Membership{HealthPort: list.HealthPort}
+	for _, member := range list.Members {
+		if !member.Addr.IsValid() {
+			return Membership{}, fmt.Errorf("%s is damaged", s.path)
+		}
+		m.Members = append(m.Members, Member(member))
+	}
+	for _, port := range list.Ports {
+		m.Ports = append(m.Ports, ServicePort(port))
+	}
+	return m, nil
+}
+
+func (s store) save(m Membership) error {
+	list := savedList{Version: storeVersion, Origin: s.origin, HealthPort: m.HealthPort}
+	for _, member := range m.Members {
+		list.Members = append(list.Members, savedMember(member))
+	}
+	for _, port := range m.Ports {
+		list.Ports = append(list.Ports, savedPort(port))
+	}
+	data, err := json.MarshalIndent(list, "", "  ")
+	if err != nil {
+		return err
+	}
+	return state.WriteFile(s.path, append(data, '\n'))
+}

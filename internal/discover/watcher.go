@@ -1,0 +1,147 @@
+package discover
+
+import (
+	"context"
+	"log/slog"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/status"
+)
+
+const (
+	// The first retry comes soon, because the API may be behind this drover, which is only just starting.
+	firstRetry = 250 * time.Millisecond
+	lastRetry  = 10 * time.Second
+	// minWatch keeps a server that ends each watch at once from being asked in a tight loop.
+	minWatch = 500 * time.Millisecond
+)
+
+// A Watcher follows one pool's members. Its methods may be called from any goroutine, Run only once.
+type Watcher struct {
+	source   source
+	interval time.Duration // from the start of one good round to the start of the next
+	store    store
+	saved    Membership // as New found it
+	log      *slog.Logger
+
+	// Only Run uses these.
+	current Membership
+	unsaved bool
+
+	mu     sync.Mutex
+	status status.Discovery
+}
+
+// New prepares a pool's discovery and reads its saved members. It sends and writes nothing.
+func New(pool string, d config.Discover, out config.Outbound, stateDir string, log *slog.Logger) (*Watcher, error) {
+	src, err := newSource(d, out, false)
+	if err != nil {
+		return nil, err
+	}
+	w := &Watcher{source: src, interval: minWatch, store: newStore(stateDir, pool, d), log: log.With("pool", pool)}
+	w.status.Source = "kubernetes"
+	if d.Rancher != nil {
+		w.status.Source, w.interval = "rancher", d.Rancher.Interval
+	}
+	if w.saved, err = w.store.load(); err != nil {
+		w.log.Warn("ignoring the saved members", "error", err)
+	}
+	w.status.Members = len(w.saved.Members)
+	return w, nil
+}
+
+// Saved returns the members that an earlier run saved for this pool, cluster and service.
+func (w *Watcher) Saved() (Membership, bool) {
+	return w.saved, len(w.saved.Members) > 0
+}
+
+// Status says how discovery is going.
+func (w *Watcher) Status() status.Discovery {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.status
+}
+
+// Run follows the source until ctx ends. It calls changed with the first good list and with each
+// that differs from the one before, never with an empty one, and saves them.
+func (w *Watcher) Run(ctx context.Context, changed func(Membership)) {
+	retry := firstRetry
+	for {
+		start := time.Now()
+		err := w.round(ctx, changed)
+		if ctx.Err() != nil {
+			return
+		}
+		pause := w.interval - time.Since(start)
+		if err != nil {
+			w.fail(err)
+			// Jitter keeps the pools of many drovers from returning to a restarted API together.
+			pause, retry = retry/2+rand.N(retry/2), min(2*retry, lastRetry)
+		} else {
+			retry = firstRetry
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (w *Watcher) round(ctx context.Context, changed func(Membership)) error {
+	c, err := w.source.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	return w.source.follow(ctx, c, func(r Report) {
+		if ctx.Err() != nil {
+			return
+		}
+		if err := r.Problem(); err != nil {
+			w.fail(err)
+			return
+		}
+		w.accept(r.Membership(), changed)
+	})
+}
+
+func (w *Watcher) accept(m Membership, changed func(Membership)) {
+	isNew := !m.equal(w.current)
+	if isNew {
+		w.log.Info("discovered members", "members", len(m.Members))
+		w.current = m
+		changed(m)
+	}
+	if isNew || w.unsaved {
+		err := w.store.save(m)
+		if err != nil && !w.unsaved {
+			w.log.Warn("cannot save the members, so a start while the API is down would not know them", "error", err)
+		}
+		w.unsaved = err != nil
+	}
+	w.mu.Lock()
+	recovered := w.status.Error != ""
+	w.status.Members, w.status.LastSuccess, w.status.Error = len(m.Members), time.Now(), ""
+	w.mu.Unlock()
+	if recovered {
+		w.log.Info("discovery works again")
+	}
+}
+
+// fail counts every failure, and logs one only if it is not the same as the last.
+func (w *Watcher) fail(err error) {
+	cause, fix, _ := strings.Cut(err.Error(), "\n  fix: ")
+	w.mu.Lock()
+	repeated, kept := w.status.Error == cause, w.status.Members
+	w.status.Error = cause
+	w.status.Errors++
+	w.mu.Unlock()
+	if !repeated {
+		w.log.Warn("discovery failed; keeping the last members", "members", kept, "error", cause, "fix", fix)
+	}
+}
