@@ -39,6 +39,8 @@ by name, carries websockets through reloads and upgrades, and uses only live nod
 	}
 	root.SetVersionTemplate(versionLine(version))
 	root.AddCommand(
+		checkCommand(),
+		initCommand(),
 		versionCommand(),
 	)
 	return root

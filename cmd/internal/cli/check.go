@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-lb/drover/cmd/internal/table"
+	"github.com/drover-lb/drover/config"
+)
+
+func checkCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "Validate the configuration, and the files that it names",
+		Long: `Check reports every error with its line and fix, or prints the routes as drover reads them.
+It binds nothing and sends nothing. Warnings do not change the exit status.`,
+		Example: "  drover check -c drover.yaml",
+	}
+	path := configFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return usagef("check takes no argument\n  fix: drover check -c %s", args[0])
+		}
+		cfg, err := config.Load(*path)
+		if err != nil {
+			return err
+		}
+		for _, warning := range append(cfg.Warnings, serviceWarnings(cfg, *path)...) {
+			warning.Cause = "warning: " + warning.Cause
+			fmt.Fprintln(cmd.ErrOrStderr(), warning)
+		}
+		if err := printCheckedRoutes(cmd.OutOrStdout(), cfg); err != nil {
+			return err
+		}
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), "\n%s is valid.\n", table.Visible(*path))
+		return err
+	}
+	return cmd
+}
+
+func printCheckedRoutes(w io.Writer, cfg *config.Config) error {
+	addresses := map[string]string{}
+	for _, l := range cfg.Listeners {
+		addresses[l.Name] = l.Address
+	}
+	t := table.New(w, "LISTEN", "HOST", "PATH", "TLS", "TO")
+	for _, r := range cfg.Routes {
+		path, tls, to := r.Path, string(r.TLS.Mode), fmt.Sprintf("%s://%s", r.To.Scheme, r.To.Pool)
+		switch {
+		case r.Redirect != "":
+			to = "redirect to " + r.Redirect
+		case r.To.Port != 0:
+			to += ":" + strconv.Itoa(int(r.To.Port))
+		case r.To.PortName != "":
+			to += ":" + r.To.PortName
+		}
+		if r.To.Scheme == config.TCP {
+			if path = "-"; r.TLS.Mode == config.TLSOff {
+				tls = "untouched"
+			}
+		}
+		hosts := cmp.Or(strings.Join(r.Hosts, ", "), "(any other)")
+		t.Row(table.Plain(addresses[r.Listener]), table.Plain(hosts), table.Plain(path), table.Plain(tls), table.Plain(to))
+	}
+	return t.Flush()
+}
