@@ -11,8 +11,9 @@ const gap = 2 // spaces between columns
 
 // A Table collects rows until Flush.
 type Table struct {
-	w    io.Writer
-	rows [][]Cell
+	w     io.Writer
+	rows  [][]Cell
+	added int
 }
 
 // New starts a table on w. With no headings it has no heading row.
@@ -23,13 +24,19 @@ func New(w io.Writer, headings ...string) *Table {
 		for i, heading := range headings {
 			cells[i] = Bold(heading)
 		}
-		t.Row(cells...)
+		t.rows = append(t.rows, cells)
 	}
 	return t
 }
 
 // Row adds a row, which may be shorter than others.
-func (t *Table) Row(cells ...Cell) { t.rows = append(t.rows, cells) }
+func (t *Table) Row(cells ...Cell) {
+	t.rows = append(t.rows, cells)
+	t.added++
+}
+
+// Len is the number of rows that have been added.
+func (t *Table) Len() int { return t.added }
 
 // Flush prints the rows and forgets them.
 func (t *Table) Flush() error {

@@ -1,0 +1,25 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+
+# .ci/run installs the real components in .tools. Debian keeps servers in sbin.
+export PATH := $(PATH):$(CURDIR)/.tools/bin:$(CURDIR)/.tools/conda/bin:/usr/sbin:/sbin
+
+.PHONY: build test interop lint
+
+# A static binary, ./drover.
+build:
+	CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=$(VERSION)" -o drover ./cmd/drover
+
+# The tests that need only Go.
+test:
+	go test -race ./...
+
+# drover against real programs. Packages run one at a time, as several of them load the machine.
+interop:
+	cd test && go test -race -count=1 -p 1 -timeout 20m ./...
+
+lint:
+	go vet ./...
+	GOOS=darwin go vet ./...
+	GOOS=freebsd go vet ./...
+	golangci-lint run
+	cd test && go vet ./... && golangci-lint run
