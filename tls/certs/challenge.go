@@ -1,0 +1,69 @@
+package certs
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/mholt/acmez/v3"
+	"github.com/mholt/acmez/v3/acme"
+	"github.com/miekg/dns"
+
+	"github.com/drover-lb/drover/tls/internal/store"
+)
+
+// HTTPChallenge returns the body for GET /.well-known/acme-challenge/<token> at host, whichever
+// process on this state folder or shared storage placed the order. ok is false if none did.
+func (m *Manager) HTTPChallenge(ctx context.Context, host, token string) (keyAuth string, ok bool) {
+	if name, _, err := net.SplitHostPort(host); err == nil {
+		host = name
+	}
+	host = canonical(strings.Trim(host, "[]"))
+	for _, c := range m.openChallenges(ctx) {
+		if c.Type == acme.ChallengeTypeHTTP01 && c.Name == host && c.Token == token {
+			return c.KeyAuth, true
+		}
+	}
+	return "", false
+}
+
+// ALPNChallenge is HTTPChallenge for a handshake that offers acme-tls/1, with name as its SNI.
+func (m *Manager) ALPNChallenge(ctx context.Context, name string) (*tls.Certificate, bool) {
+	for _, c := range m.openChallenges(ctx) {
+		id, sni := acme.Identifier{Type: "dns", Value: c.Name}, c.Name
+		if reverse, err := dns.ReverseAddr(c.Name); err == nil {
+			id.Type, sni = "ip", reverse // RFC 8738, section 6
+		}
+		if c.Type == acme.ChallengeTypeTLSALPN01 && canonical(sni) == canonical(name) {
+			cert, err := acmez.TLSALPN01ChallengeCert(acme.Challenge{Identifier: id, KeyAuthorization: c.KeyAuth})
+			return cert, err == nil
+		}
+	}
+	return nil, false
+}
+
+// challenges is the last reading of the open ones. Anyone can ask for a challenge, so
+// there is one reading at a time, and it serves all who were waiting when it began.
+type challenges struct {
+	turn  chan struct{} // has an element while someone uses the other fields
+	began time.Time
+	open  []store.Challenge
+}
+
+func (m *Manager) openChallenges(ctx context.Context) []store.Challenge {
+	c, asked := &m.challenges, time.Now()
+	select {
+	case c.turn <- struct{}{}:
+		defer func() { <-c.turn }()
+	case <-ctx.Done():
+		return nil
+	}
+	if at := m.table.Load().office; at != nil && !c.began.After(asked) {
+		c.began = time.Now()
+		// Others wait for this reading, so the caller's leaving does not end it.
+		c.open = at.store.Challenges(context.WithoutCancel(ctx))
+	}
+	return c.open
+}

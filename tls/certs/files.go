@@ -1,0 +1,110 @@
+package certs
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/drover-lb/drover/internal/pemfile"
+)
+
+// Files are polled, since no event follows every way of swapping a symlink or a mount.
+const filePoll = 2 * time.Second
+
+type paths struct{ cert, key string }
+
+// A stamp changes when either file does, or where its symlinks lead.
+type stamp [2]os.FileInfo
+
+func (p paths) stamp() (s stamp) {
+	s[0], _ = os.Stat(p.cert)
+	s[1], _ = os.Stat(p.key)
+	return s
+}
+
+func (s stamp) equal(other stamp) bool {
+	for i, a := range s {
+		b := other[i]
+		if (a == nil) != (b == nil) || a != nil && !(os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime())) {
+			return false
+		}
+	}
+	return true
+}
+
+// A filePair is a certificate that something else renews.
+type filePair struct {
+	paths
+	log     *slog.Logger
+	served  atomic.Pointer[tls.Certificate]
+	trouble trouble
+
+	// Only the watcher uses these.
+	seen   stamp // at the last poll
+	loaded bool  // the files as seen are served
+}
+
+// openFilePair reads the files now. before is the same paths in the last table, or nil.
+func openFilePair(p paths, before *filePair, log *slog.Logger) (*filePair, error) {
+	f := &filePair{paths: p, log: log, seen: p.stamp()}
+	if before != nil {
+		f.served.Store(before.served.Load())
+	}
+	cert, err := pemfile.Pair(p.cert, p.key)
+	if err != nil {
+		return nil, err
+	}
+	f.trouble.set(f.adopt(cert))
+	return f, nil
+}
+
+func (f *filePair) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	return f.served.Load(), nil
+}
+
+func (f *filePair) info() Info { return describe(f.served.Load(), &f.trouble) }
+
+// adopt serves cert, unless it is out of date and the one served is not.
+func (f *filePair) adopt(cert *tls.Certificate) error {
+	now, old := time.Now(), f.served.Load()
+	err := pemfile.Current(f.cert, cert.Leaf, now)
+	if f.loaded = err == nil || old == nil || pemfile.Current(f.cert, old.Leaf, now) != nil; f.loaded {
+		f.served.Store(cert)
+		if old != nil && !old.Leaf.Equal(cert.Leaf) {
+			f.log.Info("certificate reread", "file", f.cert, "expires", cert.Leaf.NotAfter)
+		}
+	}
+	return err
+}
+
+func watchFiles(ctx context.Context, pairs map[paths]*filePair) {
+	for pause(ctx, filePoll) {
+		for _, f := range pairs {
+			if err := f.poll(); !errors.Is(err, errChanging) && f.trouble.set(err) && err != nil {
+				f.log.Warn("certificate files cannot be used; the last good pair is still served", "file", f.cert, "error", err)
+			}
+		}
+	}
+}
+
+var errChanging = errors.New("the files are changing")
+
+func (f *filePair) poll() error {
+	// A chain that is cut after its first certificate would load, so wait until the files rest.
+	if now := f.stamp(); !now.equal(f.seen) {
+		f.seen, f.loaded = now, false
+		return errChanging
+	}
+	if f.loaded {
+		return pemfile.Current(f.cert, f.served.Load().Leaf, time.Now())
+	}
+	cert, err := pemfile.Pair(f.cert, f.key)
+	if err != nil {
+		return err
+	}
+	return f.adopt(cert)
+}

@@ -1,0 +1,114 @@
+// Package certs has the certificate for each host whose TLS ends in drover: from an
+// ACME CA, from files, or from drover's own CA. It keeps them current in the background.
+//
+// Only the configuration decides what is ordered and stored, never a client. The package
+// binds no port: its user passes it the CA's challenges.
+package certs
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/drover-lb/drover/config"
+)
+
+// Options are what a Manager keeps for life.
+type Options struct {
+	StateDir string
+	Log      *slog.Logger // nil: nothing is logged
+}
+
+// An Info describes what is served for one host.
+type Info struct {
+	Name     string // as configured; "*" for a route without a host
+	Source   string // acme, internal or files
+	Issuer   string
+	NotAfter time.Time // zero until there is a certificate
+	Error    string    // why issuing, renewing or rereading it fails
+}
+
+// A Manager serves the certificates of one configuration at a time. Any goroutine may use it.
+type Manager struct {
+	stateDir   string
+	log        *slog.Logger
+	table      atomic.Pointer[table]
+	challenges challenges
+
+	mu      sync.Mutex // orders Configure and Close
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+}
+
+// New returns a Manager with no hosts. The caller must Close it.
+func New(opts Options) *Manager {
+	m := &Manager{stateDir: opts.StateDir, log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler))}
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.challenges.turn = make(chan struct{}, 1)
+	m.table.Store(new(table))
+	return m
+}
+
+// Configure makes cfg's hosts the ones served or, with an error, changes nothing. Stored
+// certificates are served when it returns. It never waits for a CA, and only briefly for
+// shared storage. Orders start at once, so the listeners must already be bound.
+func (m *Manager) Configure(cfg *config.Config) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.ctx.Err() != nil {
+		return errors.New("the certificate manager is closed")
+	}
+	old := m.table.Load()
+	next, err := m.build(cfg, old)
+	if err != nil {
+		return err
+	}
+	m.table.Store(next)
+	m.start(next, old)
+	return nil
+}
+
+// Certificate returns what to present for host, which is the pattern of the route that matched,
+// or "" for a fallback. source is that route's. It takes no lock and does no I/O.
+func (m *Manager) Certificate(hello *tls.ClientHelloInfo, host string, source config.TLS) (*tls.Certificate, error) {
+	t := m.table.Load()
+	s := t.sources[useOf(host, source)]
+	if s == nil {
+		s = t.hosts[host] // a reload has changed its source, and the caller has yet to learn so
+	}
+	if s == nil {
+		return nil, fmt.Errorf("no certificate is configured for %q", host)
+	}
+	return s.certificate(hello)
+}
+
+// Infos describes every host, sorted by name. One that has another source on another listener comes twice.
+func (m *Manager) Infos() []Info {
+	t := m.table.Load()
+	infos := make([]Info, len(t.uses))
+	for i, u := range t.uses {
+		infos[i] = t.sources[u].info()
+		infos[i].Name, infos[i].Source = cmp.Or(u.host, "*"), string(u.mode)
+	}
+	slices.SortStableFunc(infos, func(a, b Info) int { return cmp.Compare(a.Name, b.Name) })
+	return infos
+}
+
+// Close gives up the orders in progress and waits for all goroutines. Certificate keeps answering.
+func (m *Manager) Close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.cancel()
+	m.workers.Wait()
+	if t := m.table.Load(); t.office != nil {
+		t.office.store.Close()
+	}
+}

@@ -1,0 +1,64 @@
+package certs
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+// A source has the certificate of a host. Its methods take no lock and do no I/O.
+type source interface {
+	certificate(*tls.ClientHelloInfo) (*tls.Certificate, error)
+	info() Info // without Name and Source
+}
+
+// A trouble is why a source's upkeep fails at present. Its zero value is none.
+type trouble struct{ text atomic.Pointer[string] }
+
+// set reports whether err differs from the last, so that a lasting fault is logged once.
+func (t *trouble) set(err error) (changed bool) {
+	text := ""
+	if err != nil {
+		text = err.Error()
+	}
+	changed = text != t.String()
+	t.text.Store(&text)
+	return changed
+}
+
+func (t *trouble) String() string {
+	if text := t.text.Load(); text != nil {
+		return *text
+	}
+	return ""
+}
+
+// describe takes a nil cert too.
+func describe(cert *tls.Certificate, t *trouble) Info {
+	info := Info{Error: t.String()}
+	if cert != nil {
+		info.Issuer, info.NotAfter = issuerOf(cert.Leaf), cert.Leaf.NotAfter
+	}
+	return info
+}
+
+func issuerOf(leaf *x509.Certificate) string {
+	return cmp.Or(leaf.Issuer.CommonName, strings.Join(leaf.Issuer.Organization, ", "))
+}
+
+// renewalTime leaves a third of a certificate's life for retries.
+func renewalTime(from, until time.Time) time.Time { return until.Add(-until.Sub(from) / 3) }
+
+// pause reports false if ctx ended first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,80 @@
+package order
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/mholt/acmez/v3/acme"
+)
+
+const maxCause = 600 // characters; a CA's error may be a whole web page
+
+// A Failure is why an order failed, for an operator to read.
+type Failure struct {
+	Cause, Fix string
+	// Counted says that the CA took part, so its rate limits may count the attempt.
+	Counted bool
+}
+
+func (f *Failure) Error() string {
+	if f.Fix == "" {
+		return f.Cause
+	}
+	return f.Cause + "\n  fix: " + f.Fix
+}
+
+type (
+	placed       struct{ error } // a failure once the order was sent
+	unregistered struct{ error } // a failure to make the account
+)
+
+func (p placed) Unwrap() error       { return p.error }
+func (u unregistered) Unwrap() error { return u.error }
+
+func (ca CA) explain(name string, err error) *Failure {
+	var f Failure
+	_, f.Counted = errors.AsType[placed](err)
+	f.Cause, f.Fix, _ = strings.Cut(err.Error(), "\n  fix: ")
+	f.Fix, _, _ = strings.Cut(f.Fix, " (order=") // acmez adds the order's URL
+
+	if problem, ok := errors.AsType[acme.Problem](err); ok {
+		kind := strings.TrimPrefix(problem.Type, acme.ProblemTypeNamespace)
+		f.Cause = fmt.Sprintf("the CA refused (%s): %s", kind, problem.Detail)
+		f.Fix, f.Counted = ca.remedy(name, problem, err), true
+	} else if request, ok := errors.AsType[*url.Error](err); ok && f.Fix == "" {
+		f.Cause = fmt.Sprintf("cannot reach %s: %v", request.URL, request.Err)
+		f.Fix = "check acme.directory, and set outbound.proxy if this machine needs one"
+		if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+			f.Fix = "put the root of that server's certificate in outbound.ca"
+		}
+	} else if f.Fix == "" && !f.Counted {
+		f.Fix = "check that acme.directory is the URL of an ACME directory"
+	} else if f.Fix == "" && ca.ACME.DNS != nil {
+		f.Fix = "check the provider under acme.dns, and set acme.dns.resolvers to servers that see the zone as the CA does"
+	}
+	f.Cause = fmt.Sprintf("%.*s", maxCause, strings.Join(strings.Fields(f.Cause), " "))
+	return &f
+}
+
+func (ca CA) remedy(name string, problem acme.Problem, err error) string {
+	_, registering := errors.AsType[unregistered](err)
+	_, validating := problem.Resource.(acme.Authorization)
+	switch {
+	case problem.Type == acme.ProblemTypeRateLimited:
+		return "wait: drover keeps trying"
+	case problem.Type == acme.ProblemTypeCAA:
+		return "allow this CA in the CAA records of " + name
+	case problem.Type == acme.ProblemTypeRejectedIdentifier:
+		return `use a name that this CA issues for, or "tls: internal"`
+	case registering:
+		return "check acme.email, and set acme.eab as the CA gave it if the CA needs that"
+	case validating && ca.ACME.DNS != nil:
+		return "set acme.dns.resolvers to servers that see the zone as the CA does, or raise acme.dns.propagation_delay"
+	case validating:
+		return fmt.Sprintf("make %s lead to drover, and let the CA reach port 80 or 443; where it cannot, use acme.dns", name)
+	}
+	return ""
+}

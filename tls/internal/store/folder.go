@@ -1,0 +1,88 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/drover-lb/drover/internal/state"
+)
+
+// A folder holds each value as a file. Two processes use it during an upgrade.
+type folder string
+
+func (f folder) path(key string) string { return filepath.Join(string(f), filepath.FromSlash(key)) }
+
+func (f folder) load(_ context.Context, key string) ([]byte, error) {
+	value, err := os.ReadFile(f.path(key))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, folderError(err)
+	}
+	return value, nil
+}
+
+func (f folder) save(_ context.Context, key string, value []byte) error {
+	return folderError(state.WriteFile(f.path(key), value))
+}
+
+// create saves a new value, unless another process has just done so, and returns the one that holds.
+func (f folder) create(key string, create func() ([]byte, error)) ([]byte, error) {
+	unlock, err := f.lock(key, true)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	value, err := f.load(context.Background(), key)
+	if value != nil || err != nil {
+		return value, err
+	}
+	if value, err = create(); err == nil {
+		err = f.save(context.Background(), key, value)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return value, nil
+}
+
+// lock uses flock, which the kernel frees after a crash. The file stays, and means nothing by itself.
+func (f folder) lock(key string, wait bool) (unlock func(), err error) {
+	path := f.path(key) + ".lock"
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, folderError(err)
+	}
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, folderError(err)
+	}
+	how := unix.LOCK_EX
+	if !wait {
+		how |= unix.LOCK_NB
+	}
+	if err := unix.Flock(int(file.Fd()), how); err != nil {
+		file.Close()
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			return nil, ErrBusy
+		}
+		return nil, folderError(fmt.Errorf("lock %s: %w", path, err))
+	}
+	return func() {
+		// Closing alone would leave the lock to a child process that is just being started.
+		_ = unix.Flock(int(file.Fd()), unix.LOCK_UN)
+		file.Close()
+	}, nil
+}
+
+func folderError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w\n  fix: make sure that state_dir has room, and that this user may read and write all of it", err)
+}
