@@ -25,6 +25,7 @@ func Main(ctx context.Context, version string, args []string, stdout, stderr io.
 	return exitStatus(cmd, err)
 }
 
+// rootCommand sets no template: that would link text/template, whose reflection keeps every method in the binary.
 func rootCommand(version string) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "drover",
@@ -37,10 +38,14 @@ by name, carries websockets through reloads and upgrades, and uses only live nod
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.SetVersionTemplate(versionLine(version))
 	root.AddCommand(
 		checkCommand(),
 		initCommand(),
+		statusCommand(),
+		reloadCommand(),
+		drainCommand(),
+		undrainCommand(),
+		upgradeCommand(),
 		versionCommand(),
 	)
 	return root

@@ -16,14 +16,10 @@ func versionCommand() *cobra.Command {
 		Example: "  drover version",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprint(cmd.OutOrStdout(), versionLine(cmd.Root().Version))
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "drover %s (%s, %s/%s)\n", cmd.Root().Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 			return err
 		},
 	}
-}
-
-func versionLine(version string) string {
-	return fmt.Sprintf("drover %s (%s, %s/%s)\n", version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
 // buildVersion is the version that the linker set, else the one that the go command recorded.

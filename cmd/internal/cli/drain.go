@@ -1,0 +1,195 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-lb/drover/cmd/internal/table"
+	"github.com/drover-lb/drover/internal/control"
+	"github.com/drover-lb/drover/internal/status"
+)
+
+const (
+	defaultDrain = 30 * time.Second
+	drainPoll    = 200 * time.Millisecond
+	// drainSlack is how long past its end a drain may take before the command gives up on it.
+	drainSlack = 30 * time.Second
+)
+
+func drainCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "drain [POOL/]NODE",
+		Short: "Take a node out, closing its tunnels gradually",
+		Long: `Send a node no new traffic, and close its tunnels one by one, evenly over --over. This
+returns when the node is empty. NODE is an address or a name; without POOL it is drained in
+every pool. It stays out, through reloads and restarts, until "drover undrain".`,
+		Example: "  drover drain 10.0.0.12\n  drover drain apps/worker-3 --over 5m",
+		Args:    oneNode,
+	}
+	where := locatorFlags(cmd)
+	var req control.DrainRequest
+	durationFlag(cmd, &req.Over, "over", defaultDrain, "the time to spread the closes over")
+	cmd.Flags().BoolVar(&req.Force, "force", false, "drain even a pool's last live node")
+	cmd.ValidArgsFunction = where.completeNodes
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		client, _, err := where.connect(cmd)
+		if err != nil {
+			return err
+		}
+		req.Pool, req.Node = splitNode(args[0])
+		nodes, err := client.Drain(cmd.Context(), req)
+		if err != nil {
+			return err
+		}
+		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt)
+		defer stop()
+		err = followDrain(ctx, client, nodes, cmd.ErrOrStderr())
+		if ctx.Err() != nil {
+			return fmt.Errorf("no longer waiting, but the drain goes on\n  fix: follow it with \"drover status\", or end it with \"drover undrain %s\"", args[0])
+		}
+		if err != nil {
+			return err
+		}
+		return printNodes(cmd.OutOrStdout(), "drained", nodes)
+	}
+	return cmd
+}
+
+func undrainCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "undrain [POOL/]NODE",
+		Short:   "Put a drained node back",
+		Long:    "End a node's drain. It gets traffic again if it passes its checks.",
+		Example: "  drover undrain 10.0.0.12\n  drover undrain apps/worker-3",
+		Args:    oneNode,
+	}
+	where := locatorFlags(cmd)
+	cmd.ValidArgsFunction = where.completeNodes
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		client, _, err := where.connect(cmd)
+		if err != nil {
+			return err
+		}
+		pool, node := splitNode(args[0])
+		nodes, err := client.Undrain(cmd.Context(), pool, node)
+		if err != nil {
+			return err
+		}
+		return printNodes(cmd.OutOrStdout(), "undrained", nodes)
+	}
+	return cmd
+}
+
+func oneNode(_ *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return usagef("name one node, as NODE or POOL/NODE")
+	}
+	// "$POOL/$NODE" with an unset variable must not come to mean every pool.
+	if pool, node := splitNode(args[0]); node == "" || pool == "" && strings.Contains(args[0], "/") {
+		return usagef("%q is neither NODE nor POOL/NODE", args[0])
+	}
+	return nil
+}
+
+func splitNode(arg string) (pool, node string) {
+	if pool, node, ok := strings.Cut(arg, "/"); ok {
+		return strings.TrimSpace(pool), strings.TrimSpace(node)
+	}
+	return "", strings.TrimSpace(arg)
+}
+
+// completeNodes offers the shell the running drover's nodes.
+func (l *locator) completeNodes(cmd *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	var names []cobra.Completion
+	if _, s, err := l.connect(cmd); err == nil && len(args) == 0 {
+		for _, pool := range s.Pools {
+			for _, node := range pool.Nodes {
+				names = append(names, node.Address, table.Visible(pool.Name)+"/"+node.Address)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
+}
+
+func printNodes(w io.Writer, verb string, nodes []control.NodeRef) error {
+	for _, node := range nodes {
+		if _, err := fmt.Fprintln(w, verb, table.Visible(node.Pool+"/"+node.Node)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// followDrain returns when the nodes are empty. On a terminal it redraws one line; elsewhere it prints only the first.
+func followDrain(ctx context.Context, client *control.Client, nodes []control.NodeRef, w io.Writer) error {
+	const clearLine = "\r\x1b[K"
+	terminal := table.IsTerminal(w)
+	if terminal {
+		defer fmt.Fprint(w, clearLine)
+	}
+	tick := time.NewTicker(drainPoll)
+	defer tick.Stop()
+	for first := true; ; first = false {
+		s, err := askStatus(ctx, client)
+		if err != nil {
+			return fmt.Errorf("cannot follow the drain: %w\n  fix: see \"drover status\"; the node stays out after a restart", err)
+		}
+		sum, done, err := sumDrains(s, nodes)
+		switch remaining := time.Until(sum.Ends); {
+		case err != nil || done:
+			return err
+		case remaining < -drainSlack:
+			return fmt.Errorf("%d connections are still open %s after the drain's end\n  fix: see \"drover status\" and the log", sum.Left, roughly(-remaining))
+		case terminal:
+			fmt.Fprintf(w, "%sdraining %s %d of %d left, %s to go", clearLine, bar(sum), sum.Left, sum.Total, roughly(remaining+time.Second-1))
+		case first:
+			fmt.Fprintf(w, "draining: %d open, %s to go\n", sum.Left, roughly(remaining+time.Second-1))
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-tick.C:
+		}
+	}
+}
+
+// sumDrains adds up the progress of nodes. One that is no longer listed is empty.
+func sumDrains(s status.Status, nodes []control.NodeRef) (sum status.Drain, done bool, err error) {
+	done = true
+	for _, pool := range s.Pools {
+		for _, node := range pool.Nodes {
+			if !slices.Contains(nodes, control.NodeRef{Pool: pool.Name, Node: node.Address}) {
+				continue
+			}
+			if node.State != status.Drained {
+				if node.Drain == nil {
+					return sum, false, fmt.Errorf("%s/%s was undrained meanwhile, and is %s", pool.Name, node.Address, node.State)
+				}
+				done = false
+			}
+			if d := node.Drain; d != nil {
+				sum.Left += d.Left
+				sum.Total += max(d.Total, d.Left)
+				if d.Ends.After(sum.Ends) {
+					sum.Ends = d.Ends
+				}
+			}
+		}
+	}
+	return sum, done, nil
+}
+
+func bar(d status.Drain) string {
+	const width = 20
+	filled := width * (d.Total - d.Left) / max(d.Total, 1)
+	return "[" + strings.Repeat("#", filled) + strings.Repeat("-", width-filled) + "]"
+}

@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+)
+
+const day = 24 * time.Hour
+
+// A duration is a flag's value, written as in the configuration file. It is never negative.
+type duration time.Duration
+
+func durationFlag(cmd *cobra.Command, into *time.Duration, name string, value time.Duration, usage string) {
+	*into = value
+	cmd.Flags().Var((*duration)(into), name, usage)
+}
+
+func (d *duration) Type() string   { return "duration" }
+func (d *duration) String() string { return time.Duration(*d).String() }
+
+func (d *duration) Set(text string) error {
+	text = strings.ToLower(strings.TrimSpace(text))
+	scale := time.Duration(1)
+	if days, ok := strings.CutSuffix(text, "d"); ok && !strings.ContainsAny(days, "hms") {
+		text, scale = days+"h", 24
+	}
+	value, err := time.ParseDuration(text)
+	if err != nil || value < 0 || value > 3650*day/scale {
+		return errors.New("write a number and a unit, such as 500ms, 30s, 15m, 2h or 1d")
+	}
+	*d = duration(value * scale)
+	return nil
+}
+
+// roughly gives d in its one largest unit.
+func roughly(d time.Duration) string {
+	switch {
+	case d >= 2*day:
+		return fmt.Sprintf("%dd", d/day)
+	case d >= 2*time.Hour:
+		return fmt.Sprintf("%dh", d/time.Hour)
+	case d >= 2*time.Minute:
+		return fmt.Sprintf("%dm", d/time.Minute)
+	default:
+		return fmt.Sprintf("%ds", max(d, 0)/time.Second)
+	}
+}

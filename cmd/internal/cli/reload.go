@@ -1,0 +1,52 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-lb/drover/cmd/internal/table"
+)
+
+func reloadCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "reload",
+		Short: "Apply the configuration file, or change nothing",
+		Long: `Have the running drover read its file again. If anything is wrong, this prints why and
+nothing changes. Health, drains, counters, certificates and open tunnels carry over.`,
+		Example: "  drover reload\n  drover reload -c drover.yaml",
+		Args:    cobra.NoArgs,
+	}
+	where := locatorFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		client, s, err := where.connect(cmd)
+		if err != nil {
+			return err
+		}
+		// Whoever names one file must not be told that all is well because another was applied.
+		if cmd.Flags().Changed("config") && otherFile(*where.file, s.Config.File) {
+			return fmt.Errorf("the running drover reads %s, not %s\n  fix: put the changes there, and reload with that file or with --state-dir",
+				s.Config.File, *where.file)
+		}
+		warnings, err := client.Reload(cmd.Context())
+		if err != nil {
+			return err
+		}
+		for _, warning := range warnings {
+			fmt.Fprintln(cmd.ErrOrStderr(), "warning:", table.VisibleLines(warning))
+		}
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), "reloaded", table.Visible(cmp.Or(s.Config.File, "the command line's configuration")))
+		return err
+	}
+	return cmd
+}
+
+// otherFile reports whether both files exist and differ. A container's file may have no name out here.
+func otherFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && filepath.IsAbs(b) && !os.SameFile(infoA, infoB)
+}

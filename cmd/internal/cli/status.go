@@ -1,0 +1,183 @@
+package cli
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-lb/drover/cmd/internal/table"
+	"github.com/drover-lb/drover/internal/status"
+)
+
+func statusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show the running drover's nodes, certificates and discovery",
+		Long: `Show each node with its state, the reason for it, and its requests and tunnels. Then show
+certificates, discovery, and what processes from before an upgrade still hold.`,
+		Example: "  drover status\n  drover status --json | jq '.pools[].nodes[].state'\n  drover status --ready && echo serving",
+		Args:    cobra.NoArgs,
+	}
+	where := locatorFlags(cmd)
+	asJSON := cmd.Flags().Bool("json", false, "print JSON, as /api/status does")
+	ready := cmd.Flags().Bool("ready", false, "print nothing, and exit 0 only if drover is ready")
+	cmd.MarkFlagsMutuallyExclusive("json", "ready")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		_, s, err := where.connect(cmd)
+		switch {
+		case *ready && !s.Ready && !errors.As(err, new(usageError)):
+			return errSilent
+		case err != nil, *ready:
+			return err
+		case *asJSON:
+			out := json.NewEncoder(cmd.OutOrStdout())
+			out.SetIndent("", "  ")
+			return out.Encode(s)
+		}
+		return printStatus(cmd.OutOrStdout(), s, time.Now())
+	}
+	return cmd
+}
+
+func printStatus(w io.Writer, s status.Status, now time.Time) error {
+	printSummary(w, s, now)
+	for _, t := range []*table.Table{
+		nodeTable(w, s.Pools, now),
+		certificateTable(w, s.Certificates, now),
+		discoveryTable(w, s.Pools, now),
+		oldProcessTable(w, s.OldProcesses),
+	} {
+		if t.Len() > 0 {
+			fmt.Fprintln(w)
+			if err := t.Flush(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func printSummary(w io.Writer, s status.Status, now time.Time) {
+	state := table.Warn("starting")
+	if s.Stopping {
+		state = table.Warn("stopping")
+	} else if s.Ready {
+		state = table.Good("ready")
+	}
+	fmt.Fprintf(w, "drover %s is %s: pid %d, up %s, %d of at most %d connections\n",
+		table.Visible(s.Version), state.For(w), s.PID, roughly(now.Sub(s.Started)), s.Connections, s.ConnectionLimit)
+	var listeners []string
+	for _, l := range s.Listeners {
+		if _, _, err := net.SplitHostPort(l.Name); err == nil {
+			listeners = append(listeners, l.Address) // it is named for its address
+		} else {
+			listeners = append(listeners, l.Address+" ("+l.Name+")")
+		}
+	}
+	fmt.Fprintln(w, "listening on", table.Visible(strings.Join(listeners, ", ")))
+	fmt.Fprintf(w, "configuration from %s, loaded %s ago\n",
+		table.Visible(cmp.Or(s.Config.File, "the command line")), roughly(now.Sub(s.Config.Loaded)))
+	if s.Config.ReloadError != "" {
+		fmt.Fprintf(w, "%s\n  %s\n", table.Bad("the last reload failed, and changed nothing:").For(w),
+			strings.ReplaceAll(table.VisibleLines(s.Config.ReloadError), "\n", "\n  "))
+	}
+}
+
+func nodeTable(w io.Writer, pools []status.Pool, now time.Time) *table.Table {
+	t := table.New(w, "POOL", "NODE", "STATE", "ACTIVE", "TUNNELS", "TOTAL", "NOTES")
+	for _, pool := range pools {
+		if len(pool.Nodes) == 0 {
+			t.Row(table.Plain(pool.Name), table.Dim("-"), table.Bad("no nodes"))
+		}
+		for _, n := range pool.Nodes {
+			name := n.Address
+			if n.Name != "" {
+				name += " (" + n.Name + ")"
+			}
+			t.Row(table.Plain(pool.Name), table.Plain(name), stateCell(n.State), countCell(n.Active), countCell(n.OpenTunnels()),
+				table.Plain(strconv.FormatUint(n.Requests, 10)), table.Plain(nodeNotes(n, now)))
+		}
+	}
+	return t
+}
+
+func stateCell(state string) table.Cell {
+	switch state {
+	case status.Up:
+		return table.Good(state)
+	case status.Down:
+		return table.Bad(state)
+	default:
+		return table.Warn(state)
+	}
+}
+
+func countCell(n int) table.Cell { return table.Plain(strconv.Itoa(n)) }
+
+func nodeNotes(n status.Node, now time.Time) string {
+	notes := []string{n.Reason}
+	if d := n.Drain; d != nil && n.State != status.Drained {
+		notes = append(notes, fmt.Sprintf("%d of %d left, %s to go", d.Left, d.Total, roughly(d.Ends.Sub(now))))
+	}
+	if n.Backup {
+		notes = append(notes, "backup")
+	}
+	if n.Seed {
+		notes = append(notes, "seed")
+	}
+	if n.Weight > 1 {
+		notes = append(notes, fmt.Sprint("weight ", n.Weight))
+	}
+	return strings.Join(slices.DeleteFunc(notes, func(note string) bool { return note == "" }), "; ")
+}
+
+func certificateTable(w io.Writer, certificates []status.Certificate, now time.Time) *table.Table {
+	t := table.New(w, "CERTIFICATE", "SOURCE", "EXPIRES", "ISSUER", "PROBLEM")
+	for _, c := range certificates {
+		date := c.NotAfter.UTC().Format(time.DateOnly)
+		expires := table.Plain(date + " (in " + roughly(c.NotAfter.Sub(now)) + ")")
+		if c.NotAfter.IsZero() {
+			expires = table.Warn("not issued yet")
+		} else if c.NotAfter.Before(now) {
+			expires = table.Bad(date + " (expired)")
+		}
+		t.Row(table.Plain(c.Name), table.Plain(c.Source), expires, table.Plain(c.Issuer), problemCell(c.Error))
+	}
+	return t
+}
+
+func discoveryTable(w io.Writer, pools []status.Pool, now time.Time) *table.Table {
+	t := table.New(w, "POOL", "DISCOVERY", "MEMBERS", "LAST ANSWER", "PROBLEM")
+	for _, pool := range pools {
+		if d := pool.Discovery; d != nil {
+			last := table.Plain(roughly(now.Sub(d.LastSuccess)) + " ago")
+			if d.LastSuccess.IsZero() {
+				last = table.Warn("none yet")
+			}
+			t.Row(table.Plain(pool.Name), table.Plain(d.Source), countCell(d.Members), last, problemCell(d.Error))
+		}
+	}
+	return t
+}
+
+func oldProcessTable(w io.Writer, processes []status.OldProcess) *table.Table {
+	t := table.New(w, "OLD PROCESS", "VERSION", "TUNNELS", "CONNECTIONS")
+	for _, p := range processes {
+		t.Row(countCell(p.PID), table.Plain(p.Version), countCell(p.Tunnels), countCell(p.Connections))
+	}
+	return t
+}
+
+// problemCell puts an error and its fix on one line.
+func problemCell(text string) table.Cell {
+	return table.Bad(strings.ReplaceAll(text, "\n  fix:", "; fix:"))
+}

@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-lb/drover/cmd/internal/table"
+)
+
+func upgradeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "upgrade",
+		Short: "Replace the running process with the binary now on disk",
+		Long: `Start the binary that is now at the running drover's path, and hand it the listeners and
+the open tunnels. This returns once the new process serves. If that fails to start, the old
+one carries on. The old one stays while it does the TLS of open tunnels, or until --over.`,
+		Example: "  drover upgrade\n  drover upgrade --over 10m",
+		Args:    cobra.NoArgs,
+	}
+	where := locatorFlags(cmd)
+	var over time.Duration
+	durationFlag(cmd, &over, "over", 0, "close what the old process still holds, evenly over this time (default: never)")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		client, old, err := where.connect(cmd)
+		if err != nil {
+			return err
+		}
+		if cmd.Flags().Changed("over") {
+			over = max(over, time.Nanosecond) // to the process, zero means never
+		}
+		pid, err := client.Upgrade(cmd.Context(), over)
+		if err != nil {
+			return err
+		}
+		now, err := askStatus(cmd.Context(), client)
+		if err != nil {
+			return fmt.Errorf("process %d took over, but does not answer: %w", pid, err)
+		}
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), "upgraded from %s (pid %d) to %s (pid %d)\n",
+			table.Visible(old.Version), old.PID, table.Visible(now.Version), pid)
+		return err
+	}
+	return cmd
+}
