@@ -69,7 +69,7 @@ func (o *ordered) consult(ctx context.Context, held *issued) {
 		a.next = now.Add(min(advicePoll, status.NextUpdate.Sub(now)/2))
 	}
 
-	if at, err := o.office.ca.RenewalTime(ctx, held.cert.Leaf); err == nil {
+	if at, err := o.office.ca.RenewalTime(ctx, held.cert); err == nil {
 		a.renewAt = at
 	} else {
 		o.log.Debug("no renewal information", "error", err)

@@ -1,8 +1,8 @@
 // Package certs has the certificate for each host whose TLS ends in drover: from an
 // ACME CA, from files, or from drover's own CA. It keeps them current in the background.
 //
-// Only the configuration decides what is ordered and stored, never a client. The package
-// binds no port: its user passes it the CA's challenges.
+// Only the configuration decides what is ordered and stored, never a client. The CA's
+// challenges arrive on the caller's listeners, which pass them to the Manager.
 package certs
 
 import (
@@ -59,7 +59,8 @@ func New(opts Options) *Manager {
 
 // Configure makes cfg's hosts the ones served or, with an error, changes nothing. Stored
 // certificates are served when it returns. It never waits for a CA, and only briefly for
-// shared storage. Orders start at once, so the listeners must already be bound.
+// shared storage. Orders start at once, so cfg's listeners must be bound, at the addresses
+// that it gives, until Close: certmagic takes a challenge's port for itself if it finds it free.
 func (m *Manager) Configure(cfg *config.Config) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -102,7 +103,8 @@ func (m *Manager) Infos() []Info {
 	return infos
 }
 
-// Close gives up the orders in progress and waits for all goroutines. Certificate keeps answering.
+// Close gives up the orders in progress and waits for the Manager's goroutines. certmagic's rate
+// limiter, which the first order starts, lasts as long as the process. Certificate keeps answering.
 func (m *Manager) Close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -180,11 +179,7 @@ func (o *ordered) order(ctx context.Context, st *store.Store) error {
 	} else if errors.Is(err, store.ErrShared) {
 		return err
 	}
-	var replaces *x509.Certificate
-	if held != nil && o.failures == 0 && o.advice.about == held && !o.advice.renewAt.IsZero() {
-		replaces = held.cert.Leaf // only once: a CA refuses it from another account
-	}
-	record, err := o.office.ca.Order(ctx, st, o.name, replaces)
+	record, err := o.office.ca.Order(ctx, st, o.name)
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 	"sync"
 	"time"
 
@@ -58,7 +57,13 @@ func (m *Manager) build(cfg *config.Config, old *table) (*table, error) {
 		office: old.office,
 	}
 	ca := order.CA{ACME: cfg.ACME, Outbound: cfg.Outbound}
-	ca.HTTP01 = slices.ContainsFunc(cfg.Listeners, func(l config.Listener) bool { return l.Name == config.HTTPListener })
+	for _, l := range cfg.Listeners {
+		if l.Name == config.HTTPListener {
+			ca.HTTPAddress = l.Address
+		} else if l.Protocol == config.ProtocolTLS && (ca.TLSAddress == "" || l.Name == config.HTTPSListener) {
+			ca.TLSAddress = l.Address
+		}
+	}
 	if old.office == nil || !reflect.DeepEqual(ca, old.office.ca) {
 		st, err := store.Open(m.stateDir, cfg.ACME.Storage, cfg.Outbound.CA)
 		if err != nil {

@@ -3,7 +3,6 @@ package order
 import (
 	"context"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -14,11 +13,13 @@ import (
 	"github.com/drover-lb/drover/tls/internal/store"
 )
 
-// account finds or registers the account. Only its key is stored, and the CA is asked for
-// the rest each time (RFC 8555, section 7.3.1), so a CA that was set up afresh is no obstacle.
-func (ca CA) account(ctx context.Context, client *acme.Client, st *store.Store) (acme.Account, error) {
-	account := acme.Account{TermsOfServiceAgreed: true}
+// account is what to register. Only its key is stored, and it is offered before each order: a CA that
+// knows it answers with the account (RFC 8555, section 7.3.1), and one that was set up afresh makes it again.
+func (ca CA) account(ctx context.Context, st *store.Store) (account acme.Account, err error) {
 	owner := ca.ACME.Email
+	if owner != "" {
+		account.Contact = []string{"mailto:" + owner}
+	}
 	if ca.ACME.EAB != nil {
 		owner += " " + ca.ACME.EAB.KeyID
 	}
@@ -27,34 +28,10 @@ func (ca CA) account(ctx context.Context, client *acme.Client, st *store.Store) 
 		_, err := store.DecodeKey(value)
 		return err
 	})
-	if err != nil {
-		return account, err
+	if err == nil {
+		account.PrivateKey, err = store.DecodeKey(record)
 	}
-	if account.PrivateKey, err = store.DecodeKey(record); err != nil {
-		return account, err
-	}
-	found, err := client.GetAccount(ctx, account)
-	if problem, ok := errors.AsType[acme.Problem](err); !ok || problem.Type != acme.ProblemTypeAccountDoesNotExist {
-		return found, err
-	}
-	if ca.ACME.Email != "" {
-		account.Contact = []string{"mailto:" + ca.ACME.Email}
-	}
-	binding, err := ca.binding()
-	if err == nil && binding != nil {
-		err = account.SetExternalAccountBinding(ctx, client, *binding)
-	}
-	if err != nil {
-		return account, err
-	}
-	if found, err = client.NewAccount(ctx, account); err == nil {
-		return found, nil
-	}
-	// An order for another name may have registered the key meanwhile, and used up the binding.
-	if found, again := client.GetAccount(ctx, account); again == nil {
-		return found, nil
-	}
-	return account, unregistered{err}
+	return account, err
 }
 
 func newAccountKey() ([]byte, error) {

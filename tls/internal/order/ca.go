@@ -1,22 +1,25 @@
-// Package order talks to an ACME CA: it orders a certificate, asks when to renew it,
-// and fetches its OCSP staple. It decides nothing about when, and binds no port.
+// Package order talks to an ACME CA, through certmagic's issuer: it orders a certificate,
+// asks when to renew it, and fetches its OCSP staple.
+//
+// certmagic's cache and maintenance are not used. They save a key and its certificate in
+// separate writes, keep the cause of a failure to themselves, and cannot be waited for.
 package order
 
 import (
 	"context"
 	"crypto/sha256"
-	"crypto/x509"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/url"
 	"strings"
 	"time"
 
+	"github.com/caddyserver/certmagic"
 	"github.com/mholt/acmez/v3"
 	"github.com/mholt/acmez/v3/acme"
 
 	"github.com/drover-lb/drover/config"
-	"github.com/drover-lb/drover/tls/internal/dns01"
 	"github.com/drover-lb/drover/tls/internal/store"
 )
 
@@ -26,19 +29,13 @@ const orderTimeout = 10 * time.Minute // beside the waits for DNS
 type CA struct {
 	ACME     config.ACME
 	Outbound config.Outbound
-	HTTP01   bool // a listener answers HTTP-01 challenges
+	// The bound listeners that answer HTTP-01 and TLS-ALPN-01; "" where there is none.
+	HTTPAddress, TLSAddress string
 }
 
 // Check reads the files that an order needs, and sends nothing.
 func (ca CA) Check() error {
-	client, err := ca.dial()
-	if err != nil {
-		return err
-	}
-	if _, err := ca.binding(); err != nil {
-		return err
-	}
-	_, err = ca.solvers(context.Background(), client, nil)
+	_, err := ca.issuer(context.Background(), new(desk))
 	return err
 }
 
@@ -61,33 +58,27 @@ func digest(text string) string {
 	return fmt.Sprintf("%x", sum[:4])
 }
 
-// Order gets a certificate for name with a new key, as a stored record. The account's key and
-// the challenges go in st. replaces, unless nil, is the one that this renews (RFC 9773, section 5).
-func (ca CA) Order(ctx context.Context, st *store.Store, name string, replaces *x509.Certificate) ([]byte, error) {
+// Order gets a certificate for name with a new key, as a stored record.
+// The account's key and the challenges go in st. The error is a *Failure.
+func (ca CA) Order(ctx context.Context, st *store.Store, name string) ([]byte, error) {
 	limit := orderTimeout
 	if dns := ca.ACME.DNS; dns != nil {
 		limit += dns.PropagationDelay + dns.PropagationTimeout
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	client, err := ca.dial()
+	ctx, hangUp := errand(ctx)
+	defer hangUp()
+	d := &desk{store: st}
+	record, err := ca.order(ctx, d, name)
 	if err != nil {
-		return nil, err
-	}
-	defer client.HTTPClient.CloseIdleConnections()
-	record, err := ca.order(ctx, client, st, name, replaces)
-	if err != nil {
-		return nil, ca.explain(name, err)
+		return nil, ca.explain(name, d.registered, err)
 	}
 	return record, nil
 }
 
-func (ca CA) order(ctx context.Context, client *acme.Client, st *store.Store, name string, replaces *x509.Certificate) ([]byte, error) {
-	solvers, err := ca.solvers(ctx, client, st)
-	if err != nil {
-		return nil, err
-	}
-	account, err := ca.account(ctx, client, st)
+func (ca CA) order(ctx context.Context, d *desk, name string) ([]byte, error) {
+	issuer, err := ca.issuer(ctx, d)
 	if err != nil {
 		return nil, err
 	}
@@ -99,68 +90,34 @@ func (ca CA) order(ctx context.Context, client *acme.Client, st *store.Store, na
 	if err != nil {
 		return nil, err
 	}
-	params, err := acmez.OrderParametersFromCSR(account, csr)
+	issued, err := issuer.Issue(ctx, csr)
 	if err != nil {
 		return nil, err
 	}
-	params.Replaces = replaces
-	chains, err := (&acmez.Client{Client: client, ChallengeSolvers: solvers}).ObtainCertificate(ctx, params)
-	if err != nil {
-		return nil, placed{err}
-	} else if len(chains) == 0 {
-		return nil, placed{errors.New("the CA sent no certificate")}
-	}
 	now := time.Now()
-	record, err := store.Encode(key, chains[0].ChainPEM, now)
+	record, err := store.Encode(key, issued.Certificate, now)
 	if err != nil {
 		return nil, err
 	}
 	cert, _, err := store.DecodeCertificate(record)
 	if err != nil {
-		return nil, placed{fmt.Errorf("the CA sent a certificate that cannot be used: %w", err)}
+		return nil, fmt.Errorf("the CA sent a certificate that cannot be used: %w", err)
 	}
-	if !cert.Leaf.NotAfter.After(now) {
-		return nil, placed{fmt.Errorf("the CA sent a certificate that expired at %s\n  fix: set this machine's clock", cert.Leaf.NotAfter.Format(time.RFC3339))}
+	if end := cert.Leaf.NotAfter; !end.After(now) {
+		return nil, fmt.Errorf("the CA sent a certificate that expired at %s\n  fix: set this machine's clock", end.Format(time.RFC3339))
 	}
 	return record, nil
 }
 
-func (ca CA) solvers(ctx context.Context, client *acme.Client, st *store.Store) (map[string]acmez.Solver, error) {
-	if ca.ACME.DNS != nil {
-		solver, err := dns01.Solver(ctx, *ca.ACME.DNS, client.HTTPClient)
-		return map[string]acmez.Solver{acme.ChallengeTypeDNS01: solver}, err
-	}
-	solvers := map[string]acmez.Solver{acme.ChallengeTypeTLSALPN01: poster{st}}
-	if ca.HTTP01 {
-		solvers[acme.ChallengeTypeHTTP01] = poster{st}
-	}
-	return solvers, nil
-}
-
-// A poster solves a challenge by putting it in the store, where every listener of every instance looks.
-type poster struct{ store *store.Store }
-
-func (p poster) Present(ctx context.Context, c acme.Challenge) error {
-	return p.store.Post(ctx, stored(c))
-}
-
-func (p poster) CleanUp(ctx context.Context, c acme.Challenge) error {
-	p.store.Withdraw(context.WithoutCancel(ctx), stored(c))
-	return nil
-}
-
-func stored(c acme.Challenge) store.Challenge {
-	return store.Challenge{Type: c.Type, Name: c.Identifier.Value, Token: c.Token, KeyAuth: c.KeyAuthorization}
-}
-
-// RenewalTime asks when leaf should be renewed (RFC 9773). It is zero if the CA does not say.
-func (ca CA) RenewalTime(ctx context.Context, leaf *x509.Certificate) (time.Time, error) {
-	client, err := ca.dial()
+// RenewalTime asks when cert should be renewed (RFC 9773). It is zero if the CA does not say.
+func (ca CA) RenewalTime(ctx context.Context, cert *tls.Certificate) (time.Time, error) {
+	ctx, hangUp := errand(ctx)
+	defer hangUp()
+	issuer, err := ca.issuer(ctx, new(desk))
 	if err != nil {
 		return time.Time{}, err
 	}
-	defer client.HTTPClient.CloseIdleConnections()
-	info, err := client.GetRenewalInfo(ctx, leaf)
+	info, err := issuer.GetRenewalInfo(ctx, certmagic.Certificate{Certificate: *cert})
 	if errors.Is(err, acme.ErrUnsupported) {
 		err = nil
 	}

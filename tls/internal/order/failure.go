@@ -26,24 +26,21 @@ func (f *Failure) Error() string {
 	return f.Cause + "\n  fix: " + f.Fix
 }
 
-type (
-	placed       struct{ error } // a failure once the order was sent
-	unregistered struct{ error } // a failure to make the account
-)
-
-func (p placed) Unwrap() error       { return p.error }
-func (u unregistered) Unwrap() error { return u.error }
-
-func (ca CA) explain(name string, err error) *Failure {
-	var f Failure
-	_, f.Counted = errors.AsType[placed](err)
-	f.Cause, f.Fix, _ = strings.Cut(err.Error(), "\n  fix: ")
-	f.Fix, _, _ = strings.Cut(f.Fix, " (order=") // acmez adds the order's URL
+func (ca CA) explain(name string, registered bool, err error) *Failure {
+	f := Failure{Counted: registered}
+	// The libraries put their steps before a cause, and the order's URL after it.
+	text, _, _ := strings.Cut(err.Error(), " (order=")
+	for _, step := range []string{"presenting for challenge: ", "presenting with embedded solver: ", "to be ready: ", "account pre-registration callback: "} {
+		if _, rest, ok := strings.Cut(text, step); ok {
+			text = rest
+		}
+	}
+	f.Cause, f.Fix, _ = strings.Cut(text, "\n  fix: ")
 
 	if problem, ok := errors.AsType[acme.Problem](err); ok {
 		kind := strings.TrimPrefix(problem.Type, acme.ProblemTypeNamespace)
 		f.Cause = fmt.Sprintf("the CA refused (%s): %s", kind, problem.Detail)
-		f.Fix, f.Counted = ca.remedy(name, problem, err), true
+		f.Fix, f.Counted = ca.remedy(name, registered, problem), true
 	} else if request, ok := errors.AsType[*url.Error](err); ok && f.Fix == "" {
 		f.Cause = fmt.Sprintf("cannot reach %s: %v", request.URL, request.Err)
 		f.Fix = "check acme.directory, and set outbound.proxy if this machine needs one"
@@ -59,8 +56,7 @@ func (ca CA) explain(name string, err error) *Failure {
 	return &f
 }
 
-func (ca CA) remedy(name string, problem acme.Problem, err error) string {
-	_, registering := errors.AsType[unregistered](err)
+func (ca CA) remedy(name string, registered bool, problem acme.Problem) string {
 	_, validating := problem.Resource.(acme.Authorization)
 	switch {
 	case problem.Type == acme.ProblemTypeRateLimited:
@@ -69,7 +65,7 @@ func (ca CA) remedy(name string, problem acme.Problem, err error) string {
 		return "allow this CA in the CAA records of " + name
 	case problem.Type == acme.ProblemTypeRejectedIdentifier:
 		return `use a name that this CA issues for, or "tls: internal"`
-	case registering:
+	case !registered:
 		return "check acme.email, and set acme.eab as the CA gave it if the CA needs that"
 	case validating && ca.ACME.DNS != nil:
 		return "set acme.dns.resolvers to servers that see the zone as the CA does, or raise acme.dns.propagation_delay"

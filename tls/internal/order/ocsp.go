@@ -14,6 +14,8 @@ import (
 	"golang.org/x/crypto/ocsp"
 )
 
+const maxStaple = 64 << 10
+
 // Status asks the responder that cert names, and returns its answer if that is signed
 // and current. It is nil if cert names none, as with Let's Encrypt.
 func (ca CA) Status(ctx context.Context, cert *tls.Certificate) (*ocsp.Response, error) {
@@ -33,12 +35,11 @@ func (ca CA) Status(ctx context.Context, cert *tls.Certificate) (*ocsp.Response,
 		return nil, err
 	}
 	req.Header.Set("Content-Type", "application/ocsp-request")
-	client, err := ca.dial()
+	client, err := ca.httpClient()
 	if err != nil {
 		return nil, err
 	}
-	defer client.HTTPClient.CloseIdleConnections()
-	reply, err := client.HTTPClient.Do(req)
+	reply, err := client.Do(req)
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +47,7 @@ func (ca CA) Status(ctx context.Context, cert *tls.Certificate) (*ocsp.Response,
 	if reply.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("%s gave %d", req.URL.Redacted(), reply.StatusCode)
 	}
-	body, err := io.ReadAll(reply.Body)
+	body, err := io.ReadAll(io.LimitReader(reply.Body, maxStaple))
 	if err != nil {
 		return nil, err
 	}
