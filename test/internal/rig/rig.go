@@ -42,6 +42,12 @@ func Main(m *testing.M, options ...goleak.Option) {
 // Need returns the path of a program. Without it the test is skipped or, in CI, fails.
 func Need(t testing.TB, program string) string {
 	t.Helper()
+	if program == "kubectl" {
+		// The first on the PATH may be a cloud vendor's wrapper, which would contact that cloud.
+		if path, err := exec.LookPath(filepath.Join(filepath.Dir(Need(t, "kube-apiserver")), program)); err == nil {
+			return path
+		}
+	}
 	path, err := exec.LookPath(program)
 	if err != nil {
 		Lacking(t, program+" on the PATH")
