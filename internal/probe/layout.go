@@ -1,0 +1,160 @@
+package probe
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/discover"
+)
+
+// A Use is how a route picks the port of a node. Routes with the same Use lead to the same ports.
+type Use struct {
+	Port    uint16 // as written in "to"
+	Name    string // of a port of the pool's service
+	Default uint16 // the scheme's
+}
+
+// UseOf returns the Use of a route's "to".
+func UseOf(to config.Upstream) Use {
+	if to.Port != 0 {
+		return Use{Port: to.Port}
+	}
+	return Use{Name: to.PortName, Default: to.Scheme.Port()}
+}
+
+// A Layout says which ports of a pool's nodes take traffic, and which checks gate each of them.
+type Layout struct {
+	Pool config.Pool
+	Uses []Use // never empty
+	TLS  *TLS
+
+	proxy map[Use]int // the version of the PROXY header that a route sends
+}
+
+// NewLayout lays out pool for those of routes that lead to it, and reads its TLS files.
+func NewLayout(pool config.Pool, routes []config.Route) (*Layout, error) {
+	l := &Layout{Pool: pool, proxy: map[Use]int{}}
+	secure := false
+	for i := range routes {
+		r := &routes[i]
+		if r.To.Pool != pool.Name {
+			continue
+		}
+		use := UseOf(r.To)
+		if _, known := l.proxy[use]; !known {
+			l.Uses = append(l.Uses, use)
+		}
+		l.proxy[use] = max(l.proxy[use], r.ProxyProtocol)
+		secure = secure || r.To.Scheme.Secure()
+	}
+	if len(l.Uses) == 0 {
+		// No route yet: status can still show how the nodes are, on the port of the first check.
+		l.Uses = []Use{{}}
+		if len(pool.Health) > 0 {
+			l.Uses[0].Default = cmp.Or(pool.Health[0].Port, pool.Health[0].Scheme.Port())
+		}
+	}
+	var err error
+	if l.TLS, err = loadTLS(pool.UpstreamTLS, secure); err != nil {
+		return nil, fmt.Errorf("upstream_tls of pool %q: %w", pool.Name, err)
+	}
+	return l, nil
+}
+
+// A Service is what discovery knows of a pool's Kubernetes service. Its zero value is no service.
+type Service struct {
+	Ports      []discover.ServicePort
+	HealthPort uint16
+}
+
+// nodePort finds the port that use names; with no name, the only port, or the one for its scheme.
+func (s Service) nodePort(use Use) uint16 {
+	for _, p := range s.Ports {
+		if use.Name != "" && p.Name == use.Name || use.Name == "" && (len(s.Ports) == 1 || p.Port == use.Default) {
+			return p.NodePort
+		}
+	}
+	return 0
+}
+
+// A Port is one port of a node that takes traffic.
+type Port struct {
+	Number uint16
+	Alias  uint16 // the service's own number for a NodePort, by which the file may name it too
+	Proxy  int    // the version of the PROXY header that routes send to it, or 0
+	Uses   []Use
+	Checks []Check // all must pass
+}
+
+// In reports whether a list of ports from the file names p.
+func (p *Port) In(ports []uint16) bool {
+	return slices.Contains(ports, p.Number) || p.Alias != 0 && slices.Contains(ports, p.Alias)
+}
+
+// Ports lays out one node, in order of port number. The node's port is 0 if its entry has none.
+func (l *Layout) Ports(node netip.AddrPort, service Service) []Port {
+	var ports []Port
+	for _, use := range l.Uses {
+		number := cmp.Or(use.Port, node.Port(), service.nodePort(use), use.Default)
+		if use.Name != "" {
+			number = cmp.Or(service.nodePort(use), node.Port())
+		}
+		if number == 0 {
+			continue
+		}
+		i := slices.IndexFunc(ports, func(p Port) bool { return p.Number == number })
+		if i < 0 {
+			i, ports = len(ports), append(ports, Port{Number: number})
+		}
+		ports[i].Uses = append(ports[i].Uses, use)
+		ports[i].Proxy = max(ports[i].Proxy, l.proxy[use])
+	}
+	slices.SortFunc(ports, func(a, b Port) int { return cmp.Compare(a.Number, b.Number) })
+	for i := range ports {
+		l.gate(&ports[i], node, service)
+		for j := range ports[i].Checks {
+			c := &ports[i].Checks[j]
+			if k := slices.IndexFunc(ports, func(p Port) bool { return p.Number == c.Addr.Port() }); k >= 0 {
+				c.Proxy = ports[k].Proxy
+			}
+		}
+	}
+	return ports
+}
+
+// gate gives p its checks.
+func (l *Layout) gate(p *Port, node netip.AddrPort, service Service) {
+	var nodePort uint16
+	served := false
+	for _, sp := range service.Ports {
+		if sp.NodePort == p.Number {
+			nodePort, p.Alias = sp.NodePort, sp.Port
+		}
+		served = served || sp.NodePort == p.Number || sp.Port == p.Number
+	}
+	add := func(c config.Check, port uint16) {
+		p.Checks = append(p.Checks, Check{Check: c, Addr: netip.AddrPortFrom(node.Addr(), port), TLS: l.TLS})
+	}
+	for _, c := range l.Pool.Health {
+		if len(c.For) == 0 || p.In(c.For) {
+			add(c, cmp.Or(c.Port, node.Port(), nodePort, c.Scheme.Port(), p.Number))
+		}
+	}
+	if len(p.Checks) == 0 {
+		add(implied(config.TCP, ""), p.Number)
+	}
+	if served && service.HealthPort != 0 {
+		// With externalTrafficPolicy: Local, this answers 503 on a node that has no pod.
+		add(implied(config.HTTP, "/healthz"), service.HealthPort)
+	}
+}
+
+func implied(scheme config.Scheme, path string) config.Check {
+	return config.Check{
+		Scheme: scheme, Path: path,
+		Interval: config.DefaultInterval, Timeout: config.DefaultTimeout, Rise: config.DefaultRise, Fall: config.DefaultFall,
+	}
+}

@@ -1,0 +1,83 @@
+package pool
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/discover"
+	"github.com/drover-lb/drover/internal/status"
+)
+
+// firstListWait is how long a pool with no saved members waits for its first list.
+const firstListWait = 5 * time.Second
+
+// A watcher is a discover.Watcher.
+type watcher interface {
+	Saved() (discover.Membership, bool)
+	Run(ctx context.Context, changed func(discover.Membership))
+	Status() status.Discovery
+}
+
+// A discovery follows one pool's members for as long as its settings stay the same.
+type discovery struct {
+	settings config.Discover
+	outbound config.Outbound
+	watcher  watcher
+	running  sync.WaitGroup
+
+	cancel     context.CancelFunc
+	membership discover.Membership
+	awaitUntil time.Time // zero once there is a list, or no more reason to wait for one
+}
+
+func (p *pool) keepDiscovery(d *discovery) {
+	old := p.discovery
+	if d == old {
+		return
+	}
+	if old != nil {
+		old.cancel()
+	}
+	if p.discovery = d; d == nil {
+		return
+	}
+	if old != nil {
+		d.membership = old.membership // new settings that do not work must not empty the pool
+	} else if saved, ok := d.watcher.Saved(); ok {
+		d.membership = saved
+	}
+	s := p.set
+	ctx, cancel := context.WithCancel(s.ctx)
+	d.cancel = cancel
+	if s.retired || s.closed() {
+		return
+	}
+	if len(d.membership.Members) == 0 {
+		d.awaitUntil = time.Now().Add(firstListWait)
+	}
+	d.running.Add(1)
+	s.workers.Go(func() {
+		defer d.running.Done()
+		d.watcher.Run(ctx, func(m discover.Membership) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if ctx.Err() == nil {
+				d.membership, d.awaitUntil = m, time.Time{}
+				p.reconcile()
+			}
+		})
+	})
+}
+
+func (d *discovery) awaited() bool { return !d.awaitUntil.IsZero() }
+
+// giveUp ends the wait for a first list that has failed or is late, and reports whether it did.
+func (d *discovery) giveUp(now time.Time) bool {
+	if !d.awaited() || now.Before(d.awaitUntil) && d.watcher.Status().Error == "" {
+		return false
+	}
+	d.awaitUntil = time.Time{}
+	return true
+}

@@ -1,0 +1,257 @@
+package pool
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/probe"
+	"github.com/drover-lb/drover/internal/status"
+)
+
+func (s *site) drain(node string, over time.Duration) {
+	s.t.Helper()
+	if _, err := s.Drain("", node, over, false); err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func (s *site) undrain(node string) {
+	s.t.Helper()
+	if _, err := s.Undrain("", node); err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func (s *site) adopt(at Place, count int) []*client {
+	var all []*client
+	for range count {
+		c := &client{site: s, node: at.Node, heard: time.Now()}
+		s.Adopt(&c.Lease, c, at, Websocket, "/v3/connect")
+		c.at = c.Endpoint()
+		all = append(all, c)
+	}
+	return all
+}
+
+func TestDrainClosesEvenly(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		s.load(file(web(nodeA, nodeB), 443, 6443))
+		sockets, plain := s.tunnels(0, 1000, Websocket, "/"), s.tunnels(1, 1000, TCP, "")
+		all := slices.Concat(sockets, plain)
+		drained := on(nodeA, all)
+		epoch, start := drained[0].at.Epoch(), time.Now()
+		s.drain(nodeA, 30*time.Second)
+		if drained[0].at.Epoch() == epoch {
+			t.Error("its idle connections would be kept")
+		}
+		s.wantShares(0, map[string]int{nodeB: 5})
+
+		pass(15*time.Second - time.Millisecond)
+		if n := s.node(nodeA); n.State != status.Draining || n.Drain.Total != 1000 || n.Drain.Left != 500 || n.Ports[0].State != status.Up {
+			t.Errorf("halfway: %+v, %+v", n, n.Drain)
+		}
+		pass(time.Minute)
+		s.wantState(nodeA, status.Drained)
+		wantEven(t, drained, Drained, start, 30*time.Second, 2)
+		wantEven(t, on(nodeA, plain), Drained, start, 30*time.Second, 50)
+		wantEnded(t, all, 1000)
+		if got := s.Status()[0].TunnelsClosed; got["drained"] != 1000 || len(got) != int(Moved) {
+			t.Errorf("closed: %v", got)
+		}
+	})
+}
+
+func TestDrainGivesRequestsAndShortStreamsTime(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		s.load(file(web(nodeA)))
+		plain, early, late, upgraded := s.request(0, Choice{}), s.request(0, Choice{}), s.request(0, Choice{}), s.request(0, Choice{})
+		early.Stream()
+		start := time.Now()
+		if _, err := s.Drain("web", nodeA, 10*time.Second, true); err != nil {
+			t.Fatal(err)
+		}
+		pass(9900 * time.Millisecond)
+		late.Stream()
+		moved := &client{site: s}
+		upgraded.Tunnel(&moved.Lease, moved, Upgrade, "/")
+		if upgraded.Endpoint() != nil || s.node(nodeA).Tunnels["upgrade"] != 1 {
+			t.Error("the hold did not move")
+		}
+		pass(time.Minute)
+		for c, want := range map[*client]time.Duration{plain: 13 * time.Second, early: time.Second, late: 10900 * time.Millisecond, moved: 10 * time.Second} {
+			if at, why := c.outcome(); why != Drained || at.Sub(start).Round(time.Second/2) != want.Round(time.Second/2) {
+				t.Errorf("ended as %s after %s, want %s", why, at.Sub(start), want)
+			}
+		}
+		wantEnded(t, []*client{upgraded}, 0)
+	})
+}
+
+func TestUndrainKeepsWhatIsLeftAndASecondDrainResets(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		s.load(file(web(nodeA, nodeB)))
+		all := on(nodeA, s.tunnels(0, 400, TCP, ""))
+		s.drain(nodeA, 20*time.Second)
+		pass(10*time.Second - time.Millisecond)
+		s.undrain(nodeA)
+		pass(time.Minute)
+		s.wantState(nodeA, status.Up)
+		s.wantShares(0, map[string]int{nodeA: 3})
+		wantEnded(t, all, 100)
+
+		s.drain(nodeA, time.Hour)
+		pass(time.Second)
+		s.drain(nodeA, 5*time.Second)
+		pass(5 * time.Second)
+		wantEnded(t, all, 200)
+	})
+}
+
+func TestLastLiveNodeNeedsForce(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		s.answer(probe.Refused, nodeB+":6443", nodeC)
+		s.load(file(web(nodeA, nodeB, nodeC), 443, 6443))
+		_, err := s.Drain("", nodeA, 0, false)
+		wantText(t, fmt.Sprint(err), `10.0.0.1 is the last live node of pool "web" on port 6443`, "\n  fix: ", "--force")
+		s.wantState(nodeA, status.Up)
+		s.drain(nodeB, 0)
+		s.drain(nodeC, 0)
+		if _, err := s.Drain("", nodeA, 0, true); err != nil {
+			t.Fatal(err)
+		}
+		wantText(t, s.refusal(0, Choice{}).Error(), "10.0.0.1: drained")
+	})
+}
+
+func TestWaysToNameANode(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		p := web(nodeA, "fd00::1", nodeB, nodeB, "edge.test", "10.0.0.9")
+		p.Nodes[2].Port, p.Nodes[3].Port = 81, 82
+		other := web(nodeA, nodeD)
+		other.Name = "other"
+		cfg := file(p)
+		cfg.Pools = append(cfg.Pools, other)
+		s.name("edge.test", nodeC, nodeD)
+		s.load(cfg)
+		for _, c := range []struct{ pool, node, want string }{
+			{"", nodeA, "[{web 10.0.0.1 0} {other 10.0.0.1 0}] <nil>"},
+			{"other", " ::ffff:10.0.0.1 ", "[{other 10.0.0.1 0}] <nil>"},
+			{"", "[FD00:0::1]", "[{web fd00::1 0}] <nil>"},
+			{"", nodeB, "[{web 10.0.0.2:81 0} {web 10.0.0.2:82 0}] <nil>"},
+			{"", nodeB + ":82", "[{web 10.0.0.2:82 0}] <nil>"},
+			{"", "Edge.Test.", "[{web 10.0.0.3 0} {web 10.0.0.4 0}] <nil>"},
+			{"other", nodeB, "[] pool \"other\" has no node \"10.0.0.2\"\n  fix: use one of: 10.0.0.1, 10.0.0.4"},
+			{"wbe", nodeA, "[] there is no pool \"wbe\"\n  fix: use one of: web, other"},
+			{"", "", `[] no pool has a node ""`},
+		} {
+			wantText(t, fmt.Sprintln(s.Drain(c.pool, c.node, 0, false)), c.want)
+			wantText(t, fmt.Sprintln(s.Undrain(c.pool, c.node)), c.want)
+		}
+		s.drain("edge.test", 0)
+		s.undrain(nodeC)
+		s.wantState(nodeC, status.Up)
+		s.wantState(nodeD, status.Drained)
+	})
+}
+
+func TestDrainOutlastsReloadsAndRestarts(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		s.load(file(web(nodeA, nodeB)))
+		all := on(nodeA, s.tunnels(0, 200, TCP, ""))
+		start := time.Now()
+		s.drain(nodeA, 10*time.Second)
+		for range 20 {
+			pass(time.Second)
+			s.load(file(web(nodeA, nodeB)))
+		}
+		wantEven(t, all, Drained, start, 10*time.Second, 2)
+
+		s.load(file(web(nodeB)))
+		pass(time.Minute)
+		s.Close()
+		s.start(nil)
+		s.load(file(web(nodeA, nodeB)))
+		s.wantState(nodeA, status.Drained)
+		s.wantShares(0, map[string]int{nodeB: 4})
+
+		s.load(file(web(nodeB)))
+		pass(time.Minute)
+		s.undrain(nodeA) // though it is in no pool now
+		s.Close()
+		s.start(nil)
+		s.load(file(web(nodeA, nodeB)))
+		s.wantState(nodeA, status.Up)
+	})
+}
+
+func TestDrainByNameFollowsTheName(t *testing.T) {
+	simulate(t, func(_ *testing.T, s *site) {
+		p := web()
+		p.Discover = &config.Discover{}
+		s.load(file(p))
+		s.list(membership("a="+nodeA, "b="+nodeB))
+		s.drain("a", 0)
+		s.list(membership("c="+nodeA, "b="+nodeB, "a="+nodeC))
+		s.wantState(nodeA, status.Up)
+		s.wantState(nodeC, status.Drained)
+	})
+}
+
+func TestSavedDrains(t *testing.T) {
+	const version1 = `{"version": 1, "drains": [{"pool": "web", "node": "10.0.0.1", "started": "1999-01-01T00:00:00Z", "ends": "1999-01-01T00:00:30Z"}]}`
+	for saved, want := range map[string][2]string{
+		version1:                     {status.Drained, "node is draining"},
+		"\ufeff" + version1 + "\r\n": {status.Drained, "node is draining"},
+		version1[:50]:                {status.Up, "cannot read the list of drained nodes"},
+		`{"version": 2}`:             {status.Up, "it has version 2"},
+	} {
+		simulate(t, func(t *testing.T, s *site) {
+			if err := os.WriteFile(filepath.Join(s.dir, drainsFile), []byte(saved), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			s.start(nil)
+			s.load(file(web(nodeA, nodeB)))
+			s.wantState(nodeA, want[0])
+			wantText(t, s.log.String(), want[1])
+		})
+	}
+}
+
+func TestDrainThatCannotBeSavedChangesNothing(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		s.load(file(web(nodeA, nodeB)))
+		if err := os.Mkdir(filepath.Join(s.dir, drainsFile), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		_, err := s.Drain("", nodeA, 0, false)
+		wantText(t, fmt.Sprint(err), "nothing has changed", "fix:")
+		s.wantState(nodeA, status.Up)
+
+		s.Retire() // and so writes nothing
+		s.drain(nodeA, 0)
+		s.wantState(nodeA, status.Drained)
+	})
+}
+
+func TestEndAll(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		s.load(file(web(nodeA, nodeB, nodeC)))
+		all, plain := s.tunnels(0, 300, Websocket, "/"), []*client{s.request(0, Choice{})}
+		start := time.Now()
+		s.EndAll(time.Hour)
+		s.EndAll(8 * time.Second)
+		s.EndAll(time.Minute)
+		pass(4 * time.Second)
+		late := s.tunnels(0, 100, TCP, "")
+		pass(4 * time.Second)
+		wantEven(t, all, Stopped, start, 8*time.Second, 2)
+		wantEven(t, late, Stopped, start.Add(4*time.Second), 4*time.Second, 3)
+		pass(time.Hour)
+		wantEnded(t, plain, 0)
+	})
+}

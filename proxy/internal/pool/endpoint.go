@@ -1,0 +1,172 @@
+package pool
+
+import (
+	"net/netip"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/drover-lb/drover/internal/probe"
+)
+
+// shards is how many locks share the leases of one endpoint.
+const shards = 8
+
+// A Place names an Endpoint in a way that another process understands.
+type Place struct {
+	Pool, Node string
+	Port       uint16 // 0 for a whole node
+}
+
+// An Endpoint is one port of one node. It is the same pointer across reloads.
+type Endpoint struct {
+	node   *node
+	addr   netip.AddrPort
+	epoch  atomic.Uint64
+	load   atomic.Int64  // its leases
+	favour atomic.Uint32 // see warm; 0 unless it has just returned
+	gates  atomic.Pointer[[]*monitor]
+	shards [shards]shard
+
+	layout   *probe.Port // nil if no route leads here
+	health   health
+	reason   string // why it is down
+	since    time.Time
+	returned time.Time // when it began to warm up
+}
+
+// A shard holds some of an endpoint's leases, oldest first, and fills one cache line.
+type shard struct {
+	mu          sync.Mutex
+	first, last *Lease
+	requests    uint64
+	tunnels     [kinds]int32
+	active      int32 // requests and streams
+	_           [16]byte
+}
+
+// Addr is the address to connect to.
+func (e *Endpoint) Addr() netip.AddrPort { return e.addr }
+
+// Place names e.
+func (e *Endpoint) Place() Place {
+	return Place{Pool: e.node.pool.name, Node: e.node.address, Port: e.addr.Port()}
+}
+
+// Epoch changes when e's idle connections must be dropped.
+func (e *Endpoint) Epoch() uint64 { return e.epoch.Load() }
+
+// Failed counts a failure that traffic saw. Only checks mark a node down, but a failed connect
+// brings the next one forward. It takes no lock.
+func (e *Endpoint) Failed(cause Cause, err error) {
+	if probe.Shortage(err) {
+		return
+	}
+	e.node.failures[cause].Add(1)
+	if gates := e.gates.Load(); gates != nil && (cause == Refused || cause == NoRoute || cause == ConnectTimeout) {
+		for _, m := range *gates {
+			m.hasten()
+		}
+	}
+}
+
+// judge takes the endpoint's health from its checks, and reports whether it or its reason changed.
+// While a check that a reload brought has no result, the old health stands.
+func (e *Endpoint) judge() bool {
+	now, reason := up, ""
+	for _, m := range *e.gates.Load() {
+		if m.health == down {
+			now, reason = down, m.reason
+			break
+		}
+		if m.health == unknown {
+			now, reason = e.health, e.reason
+		}
+	}
+	was := e.health
+	changed := now != was || reason != e.reason
+	e.health, e.reason = now, reason
+	if now == was {
+		return changed
+	}
+	e.since = time.Now()
+	n := e.node
+	if now == down {
+		e.epoch.Add(1)
+		n.pool.journal.node(n, levelTrouble, "node is down", "port", e.addr.Port(), "reason", n.address+": "+reason)
+	} else {
+		n.pool.journal.node(n, levelNews, "node is up", "port", e.addr.Port())
+	}
+	return true
+}
+
+// disuse takes e out of use. If it comes back, it must pass a check first.
+func (e *Endpoint) disuse() {
+	e.layout, e.health, e.reason, e.since = nil, unknown, "", time.Now()
+	e.gates.Store(nil)
+	e.epoch.Add(1)
+}
+
+// open reports whether e may get new traffic, health aside.
+func (e *Endpoint) open() bool { return e.node.drain.Load() == nil }
+
+// eachLease calls f under the lease's lock.
+func (e *Endpoint) eachLease(f func(*Lease)) {
+	for i := range e.shards {
+		s := &e.shards[i]
+		s.mu.Lock()
+		for l := s.first; l != nil; l = l.next {
+			f(l)
+		}
+		s.mu.Unlock()
+	}
+}
+
+type tally struct {
+	requests uint64
+	active   int
+	tunnels  [kinds]int
+}
+
+func (e *Endpoint) tally() tally {
+	var t tally
+	for i := range e.shards {
+		s := &e.shards[i]
+		s.mu.Lock()
+		t.requests += s.requests
+		t.active += int(s.active)
+		for kind, count := range s.tunnels {
+			t.tunnels[kind] += int(count)
+		}
+		s.mu.Unlock()
+	}
+	return t
+}
+
+// A Cause is how an attempt on a node failed.
+type Cause uint8
+
+// The causes of failure.
+const (
+	Refused Cause = iota
+	NoRoute
+	ConnectTimeout
+	Handshake
+	Reset
+	Timeout
+	BadReply
+	causes
+)
+
+// String gives the metric label.
+func (c Cause) String() string {
+	return label(int(c), "refused", "no_route", "connect_timeout", "handshake", "reset", "timeout", "bad_reply")
+}
+
+func label(i int, labels ...string) string {
+	if i < len(labels) {
+		return labels[i]
+	}
+	return strconv.Itoa(i)
+}

@@ -1,0 +1,157 @@
+package pool
+
+import (
+	"testing"
+	"time"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/discover"
+	"github.com/drover-lb/drover/internal/probe"
+	"github.com/drover-lb/drover/internal/status"
+)
+
+func TestNameIsFollowedAndItsLastAnswerKept(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		s.name("nodes.test", nodeA, nodeB)
+		s.name("ip6 nodes.test", "fd00::1")
+		s.load(file(web("nodes.test")))
+		s.wantShares(0, map[string]int{nodeA: 1, nodeB: 1, "fd00::1": 1})
+		all := s.tunnels(0, 30, TCP, "")
+
+		for _, answers := range [][2][]string{{{"!"}, {"!"}}, {nil, nil}, {{"!"}, {"fd00::1"}}, {{nodeB, nodeA}, {"!"}}} {
+			s.name("nodes.test", answers[0]...)
+			s.name("ip6 nodes.test", answers[1]...)
+			pass(time.Minute)
+			s.load(file(web("nodes.test")))
+			s.wantShares(0, map[string]int{nodeA: 1, nodeB: 1, "fd00::1": 1})
+		}
+		wantEnded(t, all, 0)
+		wantText(t, s.log.String(), "its last addresses are kept", "i/o timeout", "resolves again")
+
+		s.name("nodes.test", nodeC)
+		s.name("ip6 nodes.test")
+		pass(lookupEvery + time.Second)
+		s.wantShares(0, map[string]int{nodeC: 3})
+		s.wantState(nodeA, status.Leaving)
+		pass(leaveOver)
+		wantEnded(t, all, 30)
+	})
+}
+
+func TestNameWithNoAnswerShowsInStatus(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		s.load(file(web("late.test")))
+		<-s.Checked()
+		s.wantState("late.test", status.Down)
+		wantText(t, s.node("late.test").Reason, "no such host")
+		s.name("late.test", nodeA)
+		pass(lookupEvery)
+		s.wantState("late.test", "absent")
+		s.wantShares(0, map[string]int{nodeA: 1})
+	})
+}
+
+func TestNewSourceForTheSameNodesCutsNothing(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		s.load(file(web(nodeA, nodeB)))
+		all := s.tunnels(0, 100, TCP, "")
+		s.name("nodes.test", nodeA, nodeB)
+		s.name("ip6 nodes.test", "!") // so the answer takes a second
+		s.load(file(web("nodes.test")))
+		pass(time.Minute)
+
+		p := web()
+		p.Discover = &config.Discover{}
+		s.load(file(p))
+		pass(time.Minute) // with no list
+		s.wantShares(0, map[string]int{nodeA: 1, nodeB: 1})
+		s.list(membership("a="+nodeA, "b="+nodeB))
+
+		p.Discover = &config.Discover{Selector: "other"}
+		s.load(file(p))
+		pass(time.Minute)
+		s.wantShares(0, map[string]int{nodeA: 1, nodeB: 1})
+		wantEnded(t, all, 0)
+		if got := s.cluster.running.Load(); got != 1 {
+			t.Errorf("%d watchers run", got)
+		}
+		if s.Retire(); s.cluster.running.Load() != 0 {
+			t.Error("discovery outlives Retire")
+		}
+	})
+}
+
+func TestMembersJoinAfterACheckAndLeaveByDraining(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		p := web()
+		p.Discover, s.cluster.saved = &config.Discover{}, new(membership("a="+nodeA))
+		s.load(file(p))
+		<-s.Checked()
+		all := s.tunnels(0, 100, TCP, "")
+
+		s.answer(probe.Dropped, nodeB)
+		s.list(membership("a="+nodeA, "b\x1b[2J="+nodeB))
+		s.wantState(nodeB, status.Unknown)
+		s.wantShares(0, map[string]int{nodeA: 5})
+		if got := s.node(nodeB).Name; got != "b?[2J" {
+			t.Errorf("its name is %q", got)
+		}
+
+		start := time.Now()
+		s.list(membership("c=" + nodeC))
+		s.wantShares(0, map[string]int{nodeC: 5})
+		pass(time.Minute)
+		wantEven(t, all, Drained, start, leaveOver, 2)
+		if got := s.Status()[0]; got.Discovery == nil || len(got.Nodes) != 1 {
+			t.Errorf("%+v", got)
+		}
+	})
+}
+
+func TestSeedsServeWheneverNoMemberIsUp(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		p := web(nodeD, nodeB)
+		p.Discover = &config.Discover{}
+		start := time.Now()
+		s.load(file(p))
+		s.wantShares(0, map[string]int{nodeD: 1, nodeB: 1})
+		if !time.Now().Equal(start) {
+			t.Error("requests waited for discovery, which may itself be waiting for them")
+		}
+		<-s.Checked()
+		s.list(membership("a="+nodeA, "b="+nodeB))
+		s.wantShares(0, map[string]int{nodeA: 2, nodeB: 2})
+		if s.node(nodeB).Seed || !s.node(nodeD).Seed {
+			t.Error("a seed that is discovered is a member")
+		}
+		s.answer(probe.Refused, nodeA, nodeB)
+		pass(3 * interval)
+		s.wantShares(0, map[string]int{nodeD: 4})
+	})
+}
+
+func TestNodePortIsFollowedByName(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		p := web()
+		p.Discover = &config.Discover{Service: "ingress/traefik"}
+		cfg := file(p, 0)
+		cfg.Routes[0].To.PortName = "https"
+		s.load(cfg)
+		wantText(t, s.refusal(0, Choice{}).Error(), "discovery has found no node yet")
+
+		m := membership("a="+nodeA, "b="+nodeB)
+		m.Ports = []discover.ServicePort{{Name: "http", Port: 80, NodePort: 30080}}
+		s.list(m)
+		wantText(t, s.refusal(0, Choice{}).Error(), `no NodePort named "https"`)
+
+		s.answer(probe.Failed, nodeA+":32000") // it has no pod
+		for _, port := range []uint16{30443, 31443} {
+			m.Ports, m.HealthPort = []discover.ServicePort{m.Ports[0], {Name: "https", Port: 443, NodePort: port}}, 32000
+			s.list(m)
+			s.wantShares(0, map[string]int{nodeB: 4})
+			if got := s.request(0, Choice{}).at.Addr().Port(); got != port {
+				t.Errorf("port %d, want %d", got, port)
+			}
+		}
+	})
+}

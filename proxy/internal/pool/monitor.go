@@ -1,0 +1,185 @@
+package pool
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/drover-lb/drover/internal/probe"
+	"github.com/drover-lb/drover/internal/status"
+)
+
+const (
+	// keptResults is how many of a node's latest checks status shows.
+	keptResults = 30
+	// The checks of a pool with more nodes than crowd are spread across their interval.
+	crowd = 32
+	// silenceSlack allows for the kernel, which times a connection's last packet in coarse ticks.
+	silenceSlack = 20 * time.Millisecond
+)
+
+type health uint8
+
+const (
+	unknown health = iota
+	up
+	down
+)
+
+func (h health) String() string { return label(int(h), status.Unknown, status.Up, status.Down) }
+
+// A monitor runs one check of one node, again and again.
+type monitor struct {
+	node  *node
+	check probe.Check
+	stop  context.CancelFunc
+	calm  atomic.Bool   // up, with no failure pending, and not hastened since its last run
+	hurry chan struct{} // see hasten
+
+	health      health
+	reason      string    // of the last failure
+	streak      int       // results in a row that disagree with health
+	silentSince time.Time // the start of the first of the present run of unanswered connects
+}
+
+func newMonitor(n *node, id string, check probe.Check) *monitor {
+	s := n.pool.set
+	ctx, stop := context.WithCancel(s.ctx)
+	m := &monitor{node: n, check: check, stop: stop, hurry: make(chan struct{}, 1)}
+	m.restore(id)
+	var early time.Duration
+	if len(n.pool.nodes) > crowd {
+		early = rand.N(check.Interval)
+	}
+	if !s.closed() {
+		s.workers.Go(func() { m.run(ctx, early) })
+	}
+	return m
+}
+
+// run checks at once, and then every interval from start to start; the first time, sooner by early.
+func (m *monitor) run(ctx context.Context, early time.Duration) {
+	p := m.node.pool
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	var start time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-m.hurry:
+			timer.Reset(time.Until(start.Add(m.check.Interval / 4)))
+			continue
+		case <-timer.C:
+		}
+		p.set.mu.Lock()
+		heard := p.heard
+		p.set.mu.Unlock()
+		m.calm.Store(false)
+		start = time.Now()
+		result := p.set.world.probe(&m.check, ctx)
+
+		p.set.mu.Lock()
+		if ctx.Err() == nil {
+			m.record(result, start, heard)
+		}
+		p.set.mu.Unlock()
+		timer.Reset(time.Until(start.Add(m.check.Interval - early)))
+		early = 0
+	}
+}
+
+// hasten brings the next run forward, to a quarter of the interval. Only the first of the
+// failures that make a fall is hastened, so that a short blip still takes no node down.
+func (m *monitor) hasten() {
+	if m.calm.Load() && m.calm.CompareAndSwap(true, false) {
+		select {
+		case m.hurry <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// record takes in one result. heard is what pool.heard was when the check started.
+func (m *monitor) record(r probe.Result, start, heard time.Time) {
+	n, p := m.node, m.node.pool
+	if r.Outcome == probe.Skipped {
+		if time.Since(p.set.starved) >= time.Minute {
+			p.set.starved = time.Now()
+			p.set.log.Error("health checks cannot be sent, so nodes keep their state", "reason", r.Reason,
+				"fix", "raise the descriptor limit, or lower limits.connections")
+		}
+		return
+	}
+	if len(n.history) == keptResults {
+		n.history = slices.Delete(n.history, 0, 1)
+	}
+	n.history = append(n.history, status.CheckResult{At: time.Now(), OK: r.Outcome == probe.Passed, Reason: r.Reason})
+
+	m.count(r)
+	changed := false
+	for _, e := range m.gated() {
+		changed = e.judge() || changed
+	}
+	if changed {
+		p.publish()
+	}
+
+	if !r.Outcome.Unreachable() {
+		m.silentSince = time.Time{}
+		n.heard, p.heard = later(n.heard, start), later(p.heard, start)
+	} else if m.silentSince.IsZero() {
+		m.silentSince = start
+	} else if m.health == down {
+		// Another node answered between two connects that this one did not, so the fault is not ours.
+		// An answer during this connect would not show that: the network may just have come back.
+		m.endSilent(heard.After(m.silentSince))
+	}
+}
+
+// count applies rise and fall. The first result decides at once.
+func (m *monitor) count(r probe.Result) {
+	says, needs := up, m.check.Rise
+	if r.Outcome != probe.Passed {
+		says, needs, m.reason = down, m.check.Fall, r.Reason
+	}
+	if m.streak++; m.health == says || m.health == unknown || m.streak >= needs {
+		m.health, m.streak = says, 0
+	}
+	m.calm.Store(m.health == up && m.streak == 0)
+}
+
+func (m *monitor) gated() []*Endpoint {
+	var gated []*Endpoint
+	for _, e := range m.node.endpoints {
+		if gates := e.gates.Load(); gates != nil && slices.Contains(*gates, m) {
+			gated = append(gated, e)
+		}
+	}
+	return gated
+}
+
+// endSilent ends what has heard nothing from an unreachable node since its first failure:
+// requests always, so that they are tried elsewhere, and tunnels and streams if alone is set.
+func (m *monitor) endSilent(alone bool) {
+	n := m.node
+	ended := 0
+	for _, e := range m.gated() {
+		if e.addr != m.check.Addr && n.heard.After(m.silentSince) {
+			continue // the node is there, and only the port of this check is cut off
+		}
+		e.eachLease(func(l *Lease) {
+			if (alone || l.class == request) && time.Since(m.silentSince) <= l.holder.Silence()+silenceSlack {
+				if !l.ended {
+					ended++
+				}
+				l.end(Unreachable)
+			}
+		})
+	}
+	if ended > 0 {
+		n.pool.journal.node(n, levelTrouble, "node is unreachable, so its silent connections are closed", "closed", ended)
+	}
+}

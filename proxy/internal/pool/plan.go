@@ -1,0 +1,108 @@
+package pool
+
+import (
+	"crypto/tls"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/probe"
+)
+
+// A Plan is a configuration that is ready to be put in force. It may be dropped instead.
+type Plan struct {
+	set   *Set
+	pools map[string]*poolPlan
+	order []*poolPlan
+}
+
+type poolPlan struct {
+	layout    *probe.Layout
+	traffic   *tls.Config
+	discovery *discovery // the running one, if its settings are the same
+	targets   map[probe.Use]*Target
+}
+
+// Prepare does all that can fail in applying cfg. It changes and starts nothing.
+func (s *Set) Prepare(cfg *config.Config) (*Plan, error) {
+	routes := map[string][]config.Route{}
+	for _, r := range cfg.Routes {
+		routes[r.To.Pool] = append(routes[r.To.Pool], r)
+	}
+	plan := &Plan{set: s, pools: map[string]*poolPlan{}}
+	for _, c := range cfg.Pools {
+		pp, err := s.preparePool(c, routes[c.Name], cfg.Outbound)
+		if err != nil {
+			return nil, err
+		}
+		plan.pools[c.Name] = pp
+		plan.order = append(plan.order, pp)
+	}
+	for name := range routes {
+		if name != "" && plan.pools[name] == nil {
+			return nil, fmt.Errorf("a route uses pool %q, which is not defined\n  fix: define it under \"pools\"", name)
+		}
+	}
+	return plan, nil
+}
+
+func (s *Set) preparePool(c config.Pool, routes []config.Route, out config.Outbound) (*poolPlan, error) {
+	layout, err := probe.NewLayout(c, routes)
+	if err != nil {
+		return nil, err
+	}
+	pp := &poolPlan{layout: layout, traffic: layout.TLS.Traffic, targets: map[probe.Use]*Target{}}
+
+	s.mu.Lock()
+	if p := s.find(c.Name); p != nil && p.layout != nil {
+		if p.layout.TLS.Digest == layout.TLS.Digest {
+			pp.traffic = p.traffic
+		}
+		if d := p.discovery; d != nil && reflect.DeepEqual(&d.settings, c.Discover) && reflect.DeepEqual(d.outbound, out) {
+			pp.discovery = d
+		}
+	}
+	s.mu.Unlock()
+
+	if c.Discover != nil && pp.discovery == nil {
+		w, err := s.world.watch(c.Name, *c.Discover, out)
+		if err != nil {
+			return nil, fmt.Errorf("discovery of pool %q: %w", c.Name, err)
+		}
+		pp.discovery = &discovery{settings: *c.Discover, outbound: out, watcher: w}
+	}
+	for _, use := range layout.Uses {
+		pp.targets[use] = &Target{tls: pp.traffic}
+	}
+	return pp, nil
+}
+
+// Target returns where r leads, or nil if it has no To. Until Commit, only its TLS may be used.
+func (p *Plan) Target(r *config.Route) *Target {
+	if pp := p.pools[r.To.Pool]; pp != nil {
+		return pp.targets[probe.UseOf(r.To)]
+	}
+	return nil
+}
+
+// Commit puts the plan in force. The Targets of earlier plans stay safe to use.
+func (p *Plan) Commit() {
+	s := p.set
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var pools []*pool
+	for _, pp := range p.order {
+		pl := s.pool(pp.layout.Pool.Name)
+		pl.apply(pp)
+		pools = append(pools, pl)
+	}
+	for _, pl := range s.pools {
+		if !slices.Contains(pools, pl) {
+			pl.dissolve()
+			pools = append(pools, pl)
+		}
+	}
+	s.pools, s.committed = pools, true
+	s.noteChecked()
+}

@@ -1,0 +1,217 @@
+package pool
+
+import (
+	"crypto/tls"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/probe"
+)
+
+// A pool outlives reloads for as long as the file has its name, and then until it is empty.
+type pool struct {
+	set    *Set
+	name   string
+	closed [Moved]atomic.Uint64 // tunnels, by Reason
+
+	layout    *probe.Layout // nil if the file does not have the pool
+	traffic   *tls.Config
+	groups    map[probe.Use]*group
+	nodes     []*node // members first
+	byAddr    map[netip.AddrPort]*node
+	names     map[string]*name
+	discovery *discovery
+	heard     time.Time // the start of the latest check that any node answered
+	journal   journal
+}
+
+func newPool(s *Set, poolName string) *pool {
+	p := &pool{
+		set: s, name: poolName,
+		groups: map[probe.Use]*group{}, byAddr: map[netip.AddrPort]*node{}, names: map[string]*name{},
+		journal: journal{log: s.log.With("pool", poolName)},
+	}
+	p.restore()
+	return p
+}
+
+func (p *pool) apply(pp *poolPlan) {
+	p.layout, p.traffic = pp.layout, pp.traffic
+	p.keepGroups(pp.layout.Uses)
+	for use, t := range pp.targets {
+		t.group = p.groups[use]
+	}
+	p.keepNames(pp.layout.Pool.Nodes)
+	p.keepDiscovery(pp.discovery)
+	p.reconcile()
+}
+
+// dissolve lets every node leave, as the file no longer has the pool.
+func (p *pool) dissolve() {
+	p.layout = nil
+	p.keepGroups(nil)
+	p.keepNames(nil)
+	p.keepDiscovery(nil)
+	for _, n := range p.nodes {
+		n.depart()
+	}
+}
+
+func (p *pool) keepGroups(uses []probe.Use) {
+	for use, g := range p.groups {
+		if !slices.Contains(uses, use) {
+			g.freeze()
+			delete(p.groups, use)
+		}
+	}
+	for _, use := range uses {
+		if p.groups[use] == nil {
+			p.groups[use] = &group{pool: p, use: use}
+		}
+	}
+}
+
+// An entry is one node as the file, DNS or discovery lists it.
+type entry struct {
+	addr   netip.AddrPort // with port 0 if none is written
+	name   string
+	weight int
+	backup bool
+	seed   bool
+}
+
+// entries lists who should be in the pool. An address that is listed twice counts the first time.
+func (p *pool) entries() []entry {
+	var all []entry
+	seen := map[netip.AddrPort]bool{}
+	add := func(e entry) {
+		if !seen[e.addr] {
+			seen[e.addr] = true
+			all = append(all, e)
+		}
+	}
+	if p.discovery != nil {
+		for _, m := range p.discovery.membership.Members {
+			add(entry{addr: netip.AddrPortFrom(m.Addr.Unmap(), 0), name: m.Name, weight: 1})
+		}
+	}
+	for _, c := range p.layout.Pool.Nodes {
+		e := entry{weight: max(c.Weight, 1), backup: c.Backup, seed: p.discovery != nil}
+		var addrs []netip.Addr
+		if addr, err := netip.ParseAddr(c.Host); err == nil {
+			addrs = []netip.Addr{addr}
+		} else {
+			e.name, addrs = c.Host, p.names[c.Host].addrs
+		}
+		for _, addr := range addrs {
+			e.addr = netip.AddrPortFrom(addr.Unmap(), c.Port)
+			add(e)
+		}
+	}
+	return all
+}
+
+// reconcile brings nodes, ports, checks and views in line with the layout and the entries.
+func (p *pool) reconcile() {
+	entries := p.entries()
+	listed := make(map[*node]bool, len(entries))
+	nodes := make([]*node, 0, len(entries))
+	for _, e := range entries {
+		n := p.byAddr[e.addr]
+		if n == nil {
+			n = p.add(e.addr)
+		}
+		n.join(e)
+		listed[n] = true
+		nodes = append(nodes, n)
+	}
+	// A new name or source may yet list the present members, so none leaves before it has answered.
+	hold := p.awaitsSource() || len(entries) == 0
+	for _, n := range p.nodes {
+		if !listed[n] {
+			nodes = append(nodes, n)
+			if !hold {
+				n.depart()
+			}
+		}
+	}
+	p.nodes = nodes
+
+	var service probe.Service
+	if d := p.discovery; d != nil {
+		service = probe.Service{Ports: d.membership.Ports, HealthPort: d.membership.HealthPort}
+	}
+	members := map[probe.Use][]*Endpoint{}
+	for _, n := range p.nodes {
+		if n.member() {
+			n.applyDrains()
+			for _, e := range n.arrange(p.layout.Ports(n.addr, service)) {
+				for _, use := range e.layout.Uses {
+					members[use] = append(members[use], e)
+				}
+			}
+		}
+	}
+	for use, g := range p.groups {
+		g.setMembers(members[use])
+	}
+	p.publish()
+}
+
+func (p *pool) add(addr netip.AddrPort) *node {
+	n := &node{pool: p, addr: addr, address: formatAddress(addr), weight: 1, fresh: true}
+	n.restore()
+	p.byAddr[addr] = n
+	p.nodes = append(p.nodes, n)
+	return n
+}
+
+// publish shows requests what has changed.
+func (p *pool) publish() {
+	for _, g := range p.groups {
+		g.publish()
+	}
+	p.set.noteChecked()
+}
+
+// awaitsSource reports whether DNS or discovery has yet to say who is in the pool.
+func (p *pool) awaitsSource() bool {
+	for _, n := range p.names {
+		if !n.asked {
+			return true
+		}
+	}
+	return p.discovery != nil && p.discovery.awaited()
+}
+
+// undecided reports whether a first answer or a first result is still to come.
+func (p *pool) undecided() bool {
+	for _, g := range p.groups {
+		if slices.ContainsFunc(g.members, func(e *Endpoint) bool { return e.health == unknown }) {
+			return true
+		}
+	}
+	return p.awaitsSource()
+}
+
+// prune forgets the nodes and ports that are out of use and empty.
+func (p *pool) prune(now time.Time) {
+	p.nodes = slices.DeleteFunc(p.nodes, func(n *node) bool {
+		n.pruneEndpoints(now)
+		gone := !n.member() && len(n.endpoints) == 0
+		if gone {
+			delete(p.byAddr, n.addr)
+		}
+		return gone
+	})
+}
+
+func (p *pool) balance() config.Balance {
+	if p.layout == nil || p.layout.Pool.Balance == "" {
+		return config.LeastConn
+	}
+	return p.layout.Pool.Balance
+}

@@ -1,0 +1,234 @@
+package pool
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/drover-lb/drover/config"
+)
+
+const (
+	// moveOver is the time in which a surplus is closed. Clients take some seconds more to return.
+	moveOver = 50 * time.Second
+	// tolerance is the part of its share, in percent, that a node may lack before moving starts.
+	tolerance = 4
+	// returnWithin is how long the client of a closed tunnel may take. Rancher's agents take 10 s.
+	returnWithin = 15 * time.Second
+	// Moving that fills no node for this long is of no use, and is not tried again for a pause,
+	// which doubles each time.
+	progressWithin = 30 * time.Second
+	firstPause     = time.Hour
+)
+
+// A mover evens out one group. It starts afresh whenever the group's usable nodes change.
+type mover struct {
+	uneven bool // at the last tick
+
+	rate         float64 // tunnels a tick; 0 unless it is moving
+	credit       float64
+	total        int // leases at the start, so that clients on their way back still count
+	moved        int
+	lastMove     time.Time
+	firstDeficit int
+	deficit      int // at the last review
+	reviewed     time.Time
+
+	pause      time.Duration
+	pauseUntil time.Time
+}
+
+// A share is one endpoint's part in a rebalance.
+type share struct {
+	candidate     // with weight 0 for a seed or backup that is no longer needed
+	have      int // leases that have lasted a tick, so that short requests make no noise
+	movable   int
+	want      int
+}
+
+func (s *share) surplus() int { return max(0, min(s.have-s.want, s.movable)) }
+func (s *share) deficit() int { return max(0, s.want-s.have) }
+
+func (p *pool) rebalance(now time.Time) {
+	if p.layout == nil || len(p.layout.Pool.Rebalance.Paths)+len(p.layout.Pool.Rebalance.Ports) == 0 {
+		return
+	}
+	// Routes may reach the same ports by different spellings. Only the first moves tunnels.
+	seen := map[*Endpoint]bool{}
+	for _, use := range p.layout.Uses {
+		g := p.groups[use]
+		if slices.ContainsFunc(g.members, func(e *Endpoint) bool { return seen[e] }) {
+			continue
+		}
+		for _, e := range g.members {
+			seen[e] = true
+		}
+		if v := g.view.Load(); len(v.tiers) > 0 && !v.blind {
+			g.mover.step(g, v, now)
+		}
+	}
+}
+
+// movable reports whether l is a listed tunnel that, once closed, could come back on another node.
+func (g *group) movable(v *view, l *Lease) bool {
+	if l.class != tunnel || !l.lasting || l.ending != nil || l.ended {
+		return false
+	}
+	if t := v.tiers[0]; v.hashed && (l.bucket == 0 || t.candidates[t.owner(l.bucket-1)].Endpoint == l.endpoint) {
+		return false
+	}
+	listed := g.pool.layout.Pool.Rebalance
+	if l.kind == TCP {
+		return l.endpoint.layout.In(listed.Ports)
+	}
+	path, _, _ := strings.Cut(l.path, "?")
+	return slices.ContainsFunc(listed.Paths, func(prefix string) bool {
+		rest, ok := strings.CutPrefix(path, strings.TrimSuffix(prefix, "/"))
+		return ok && (rest == "" || rest[0] == '/')
+	})
+}
+
+// survey counts what each usable endpoint holds.
+func (g *group) survey(v *view) (shares []*share, total int) {
+	for i, t := range v.tiers {
+		for _, c := range t.candidates {
+			s := &share{candidate: c}
+			if i > 0 {
+				s.weight = 0
+			}
+			c.eachLease(func(l *Lease) {
+				if l.lasting && l.ending == nil && !l.ended {
+					s.have++
+				}
+				if g.movable(v, l) {
+					s.movable++
+				}
+				l.lasting = true
+			})
+			shares = append(shares, s)
+			total += s.have
+		}
+	}
+	return shares, total
+}
+
+// apportion shares total out by weight, with the fewest moves that make it even.
+func apportion(shares []*share, total int) {
+	open := slices.Clone(shares)
+	var weights int64
+	for {
+		weights = 0
+		for _, s := range open {
+			weights += s.weight
+		}
+		// A node that holds more than its share in what cannot move keeps just that.
+		left, before := int64(total), len(open)
+		open = slices.DeleteFunc(open, func(s *share) bool {
+			fixed := s.have - s.movable
+			if s.weight > 0 && int64(fixed)*weights <= left*s.weight {
+				return false
+			}
+			s.want = fixed
+			total -= fixed
+			return true
+		})
+		if len(open) == before {
+			break
+		}
+	}
+	rest := total
+	for _, s := range open {
+		s.want = int(int64(total) * s.weight / weights)
+		rest -= s.want
+	}
+	slices.SortStableFunc(open, func(a, b *share) int { return cmp.Compare(b.have-b.want, a.have-a.want) })
+	for _, s := range open[:min(rest, len(open))] {
+		s.want++
+	}
+}
+
+func (m *mover) step(g *group, v *view, now time.Time) {
+	shares, total := g.survey(v)
+	if v.hashed {
+		// Each client has its node, so every movable tunnel is a surplus, and none can come back.
+		for _, s := range shares {
+			s.want = s.have - s.movable
+		}
+	} else {
+		apportion(shares, max(total, m.total))
+	}
+	var surplus, deficit int
+	uneven := v.hashed
+	for _, s := range shares {
+		surplus += s.surplus()
+		deficit += s.deficit()
+		uneven = uneven || s.deficit()*100 > s.want*tolerance || s.weight == 0 && s.movable > 0
+	}
+	log := g.pool.journal.log.With("port", shares[0].addr.Port())
+	uneven = uneven && surplus > 0
+	over := surplus == 0 && now.Sub(m.lastMove) >= returnWithin
+	review := surplus > 0 && now.Sub(m.reviewed) >= progressWithin && !v.hashed
+	switch {
+	case m.rate == 0 && (!uneven || !m.uneven || now.Before(m.pauseUntil)):
+		m.uneven = uneven
+		return
+	case m.rate == 0:
+		m.total, m.firstDeficit, m.deficit, m.reviewed, m.lastMove = total, deficit, deficit, now, now
+		m.rate = moveRate(surplus, v.balance, shares)
+		log.Info("rebalancing has started", "tunnels", surplus)
+	case over && (deficit < m.firstDeficit || deficit == 0):
+		log.Info("rebalancing is done", "moved", m.moved)
+		*m = mover{pause: m.pause}
+		return
+	case review && deficit < m.deficit:
+		m.deficit, m.reviewed = deficit, now
+	case over || review:
+		pause := max(2*m.pause, firstPause)
+		log.Warn("rebalancing is paused, as closed tunnels do not come back on the nodes that lack them", "moved", m.moved, "pause", pause)
+		*m = mover{pause: pause, pauseUntil: now.Add(pause)}
+		return
+	}
+	m.move(g, v, shares, surplus, now)
+}
+
+func moveRate(surplus int, balance config.Balance, shares []*share) float64 {
+	rate := float64(surplus) * float64(tick) / float64(moveOver)
+	if balance == config.RoundRobin {
+		// Clients come back by turn, so only some of those that are moved land where they should.
+		var all, lacking int64
+		for _, s := range shares {
+			all += s.weight
+			if s.deficit() > 0 {
+				lacking += s.weight
+			}
+		}
+		rate *= min(float64(all)/float64(max(lacking, 1)), 4)
+	}
+	return max(rate, 1)
+}
+
+// move closes this tick's tunnels at equal steps, each on the node with the largest surplus.
+func (m *mover) move(g *group, v *view, shares []*share, surplus int, now time.Time) {
+	m.credit += m.rate
+	count := min(int(m.credit), surplus)
+	m.credit -= float64(int(m.credit))
+	quota := map[*Endpoint]int{}
+	for range count {
+		s := slices.MaxFunc(shares, func(a, b *share) int { return cmp.Compare(a.surplus(), b.surplus()) })
+		s.have--
+		s.movable--
+		quota[s.Endpoint]++
+	}
+	done := 0
+	for e, left := range quota {
+		e.eachLease(func(l *Lease) {
+			if left > 0 && g.movable(v, l) {
+				l.schedule(byRebalance, now.Add(tick*time.Duration(done)/time.Duration(count)))
+				left--
+				done++
+				m.moved, m.lastMove = m.moved+1, now
+			}
+		})
+	}
+}

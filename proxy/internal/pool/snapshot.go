@@ -1,0 +1,138 @@
+package pool
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/drover-lb/drover/internal/status"
+)
+
+// snapshotVersion changes only when an older drover would misread a snapshot. Fields may be added.
+const snapshotVersion = 1
+
+// A snapshot is what a process knows that the state folder does not hold.
+type snapshot struct {
+	Version int                      `json:"version"`
+	Pools   map[string]*poolSnapshot `json:"pools"`
+}
+
+type poolSnapshot struct {
+	Closed map[string]uint64       `json:"tunnels_closed,omitempty"`
+	Names  map[string][]netip.Addr `json:"names,omitempty"`
+	Nodes  map[string]nodeSnapshot `json:"nodes"`
+}
+
+type nodeSnapshot struct {
+	Requests uint64                    `json:"requests"`
+	Failures map[string]uint64         `json:"failures,omitempty"`
+	Ports    map[uint16]healthSnapshot `json:"ports"`
+	Checks   map[string]healthSnapshot `json:"checks"` // by probe.Check.ID
+}
+
+type healthSnapshot struct {
+	State  string    `json:"state"`
+	Reason string    `json:"reason,omitempty"`
+	Since  time.Time `json:"since,omitzero"`
+}
+
+func (h healthSnapshot) health() health {
+	switch h.State {
+	case status.Up:
+		return up
+	case status.Down:
+		return down
+	default:
+		return unknown
+	}
+}
+
+// Snapshot returns the states and counters of all nodes, for Options.Inherit of the next process.
+func (s *Set) Snapshot() []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all := snapshot{Version: snapshotVersion, Pools: map[string]*poolSnapshot{}}
+	for _, p := range s.pools {
+		ps := &poolSnapshot{Closed: counts[Reason](p.closed[:]), Names: map[string][]netip.Addr{}, Nodes: map[string]nodeSnapshot{}}
+		for host, n := range p.names {
+			ps.Names[host] = n.addrs
+		}
+		for _, n := range p.nodes {
+			ps.Nodes[n.address] = n.snapshot()
+		}
+		all.Pools[p.name] = ps
+	}
+	// It holds nothing that can fail to encode.
+	data, _ := json.Marshal(all)
+	return data
+}
+
+func (n *node) snapshot() nodeSnapshot {
+	now := n.status()
+	ns := nodeSnapshot{Requests: now.Requests, Failures: now.Failures, Ports: map[uint16]healthSnapshot{}, Checks: map[string]healthSnapshot{}}
+	for _, p := range now.Ports {
+		ns.Ports[p.Port] = healthSnapshot{State: p.State, Reason: p.Reason, Since: p.Since}
+	}
+	for id, m := range n.monitors {
+		ns.Checks[id] = healthSnapshot{State: m.health.String(), Reason: m.reason}
+	}
+	return ns
+}
+
+func (s *Set) inherit(data []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
+	var all snapshot
+	err := json.Unmarshal(data, &all)
+	if all.Version != snapshotVersion && (err == nil || all.Version != 0) {
+		err = fmt.Errorf("they have version %d, and this drover reads version %d", all.Version, snapshotVersion)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot read the node states of the running process: %w\n  fix: restart drover instead of upgrading it", err)
+	}
+	s.inherited = all.Pools
+	return nil
+}
+
+// Each restore gives something new what the older process knew of it, if anything.
+
+func (p *pool) inherited() poolSnapshot {
+	if ps := p.set.inherited[p.name]; ps != nil {
+		return *ps
+	}
+	return poolSnapshot{}
+}
+
+func (p *pool) restore() { restoreCounts[Reason](p.closed[:], p.inherited().Closed) }
+
+func (n *name) restore(p *pool) {
+	n.addrs = p.inherited().Names[n.host]
+	n.asked = len(n.addrs) > 0
+}
+
+func (n *node) inherited() nodeSnapshot { return n.pool.inherited().Nodes[n.address] }
+
+func (n *node) restore() {
+	n.requests = n.inherited().Requests
+	restoreCounts[Cause](n.failures[:], n.inherited().Failures)
+}
+
+func (e *Endpoint) restore() {
+	if old, ok := e.node.inherited().Ports[e.addr.Port()]; ok {
+		e.health, e.reason, e.since = old.health(), old.Reason, old.Since
+	}
+}
+
+func (m *monitor) restore(id string) {
+	old := m.node.inherited().Checks[id]
+	m.health, m.reason = old.health(), old.Reason
+}
+
+func restoreCounts[L labelled](counters []atomic.Uint64, byLabel map[string]uint64) {
+	for i := range counters {
+		counters[i].Store(byLabel[L(i).String()])
+	}
+}

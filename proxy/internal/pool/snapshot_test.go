@@ -1,0 +1,94 @@
+package pool
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/drover-lb/drover/internal/probe"
+	"github.com/drover-lb/drover/internal/status"
+)
+
+func TestUpgradeCarriesStatesCountersAndAnswers(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		s.answer(probe.Failed, nodeB)
+		s.name("nodes.test", nodeA)
+		s.load(file(web("nodes.test", nodeB)))
+		all := s.tunnels(0, 3, Websocket, "/")
+		all[0].at.Failed(Reset, nil)
+		all[0].Release(Idle)
+		all[1].Release(Moved)
+		before := s.node(nodeB)
+
+		// Each would decide at once if it were a first result.
+		s.name("nodes.test", "!")
+		s.answer(probe.Refused, nodeA)
+		s.answer(probe.Passed, nodeB)
+		saved := s.Snapshot()
+		s.Close()
+		pass(time.Second)
+		s.start(saved)
+		s.commit(file(web("nodes.test", nodeB)))
+		select {
+		case <-s.Checked():
+		default:
+			t.Fatal("the new process waits for checks")
+		}
+		pass(time.Second)
+		s.wantShares(0, map[string]int{nodeA: 2})
+		a, b, closed := s.node(nodeA), s.node(nodeB), s.Status()[0].TunnelsClosed
+		if a.Requests != 5 || a.Failures["reset"] != 1 || closed["idle"] != 1 || closed["moved"] != 0 {
+			t.Errorf("%+v, closed %v", a, closed)
+		}
+		if b.State != status.Down || b.Reason != before.Reason || !b.Ports[0].Since.Equal(before.Ports[0].Since) {
+			t.Errorf("%+v, was %+v", b, before)
+		}
+	})
+}
+
+func TestSnapshotVersions(t *testing.T) {
+	const version1 = `{"version":1,"later":true,"pools":{"web":{"tunnels_closed":{"drained":7},"names":{"nodes.test":["10.0.0.1"]},"nodes":{"10.0.0.1":{
+		"requests":12,"failures":{"refused":2},
+		"ports":{"443":{"state":"down","reason":"/ping gave 504","since":"1999-01-01T00:00:00Z"}},
+		"checks":{"tcp 10.0.0.1:443 \"\" \"\" [] \"\" 2s 2s 2 3 0":{"state":"down","reason":"/ping gave 504"}}}}}}}`
+	simulate(t, func(t *testing.T, s *site) {
+		s.start([]byte(version1))
+		s.load(file(web("nodes.test")))
+		if n := s.node(nodeA); n.State != status.Down || n.Requests != 12 || n.Failures["refused"] != 2 || s.Status()[0].TunnelsClosed["drained"] != 7 {
+			t.Errorf("%+v", n)
+		}
+	})
+	for data, want := range map[string]string{`{"version":2,"pools":[]}`: "version 2", `{"version":1,`: "unexpected end", `{}`: "version 0"} {
+		_, err := NewSet(Options{Inherit: []byte(data)})
+		wantText(t, fmt.Sprint(err), want, "fix: restart")
+	}
+}
+
+func TestAdoptedTunnelsJoinTheSchedulesInProgress(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		s.load(file(web(nodeA, nodeB)))
+		s.drain(nodeA, 30*time.Second)
+		pass(10 * time.Second)
+		saved := s.Snapshot()
+		s.Retire()
+		s.start(saved)
+		s.load(file(web(nodeA, nodeB)))
+
+		start := time.Now()
+		draining, kept := s.adopt(Place{"web", nodeA, 443}, 200), s.adopt(Place{"web", nodeB, 443}, 10)
+		noNode, noPool := s.adopt(Place{"web", "[fd00::1]:80", 80}, 100), s.adopt(Place{"old", nodeA, 443}, 100)
+		s.wantState(nodeA, status.Draining)
+		s.wantState("[fd00::1]:80", status.Leaving)
+		if n := s.node(nodeB); n.Tunnels["websocket"] != 10 || n.Requests != 0 || !kept[0].Routed() {
+			t.Errorf("%+v", n)
+		}
+		pass(time.Minute)
+		wantEven(t, draining, Drained, start, 20*time.Second, 3)
+		wantEven(t, noNode, Drained, start, leaveOver, 3)
+		wantEven(t, noPool, Drained, start, leaveOver, 3)
+		wantEnded(t, kept, 0)
+		if got := s.Status(); len(got) != 1 || len(got[0].Nodes) != 2 {
+			t.Errorf("%+v", got)
+		}
+	})
+}

@@ -1,0 +1,103 @@
+package pool
+
+import (
+	"cmp"
+	"slices"
+	"sync/atomic"
+
+	"github.com/drover-lb/drover/internal/status"
+)
+
+// Status describes every pool, in the file's order.
+func (s *Set) Status() []status.Pool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	pools := make([]status.Pool, 0, len(s.pools))
+	for _, p := range s.pools {
+		if ps := p.status(); p.layout != nil || len(ps.Nodes) > 0 {
+			pools = append(pools, ps)
+		}
+	}
+	return pools
+}
+
+func (p *pool) status() status.Pool {
+	ps := status.Pool{Name: p.name, Balance: string(p.balance()), Nodes: []status.Node{}, TunnelsClosed: counts[Reason](p.closed[:])}
+	for _, n := range p.nodes {
+		if n.member() || n.load() > 0 {
+			ps.Nodes = append(ps.Nodes, n.status())
+		}
+	}
+	for _, n := range p.unresolved() {
+		ns := status.Node{Address: n.host, Name: n.host, State: status.Down, Reason: n.why(), Weight: 1, Tunnels: map[string]int{}, Ports: []status.Port{}}
+		if !n.asked {
+			ns.State = status.Unknown
+		}
+		ps.Nodes = append(ps.Nodes, ns)
+	}
+	if p.discovery != nil {
+		ps.Discovery = new(p.discovery.watcher.Status())
+	}
+	return ps
+}
+
+func (n *node) status() status.Node {
+	ns := status.Node{
+		Address: n.address, Name: n.name, Weight: n.weight, Backup: n.backup, Seed: n.seed,
+		Requests: n.requests, Tunnels: map[string]int{}, Failures: counts[Cause](n.failures[:]),
+		Ports: []status.Port{}, Checks: slices.Clone(n.history),
+	}
+	var ports [down + 1]int
+	for _, e := range n.endpoints {
+		t := e.tally()
+		ns.Requests += t.requests
+		ns.Active += t.active
+		for kind, count := range t.tunnels {
+			ns.Tunnels[Kind(kind).String()] += count
+		}
+		if e.layout != nil {
+			ports[e.health]++
+			ns.Reason = cmp.Or(ns.Reason, e.reason)
+			ns.Ports = append(ns.Ports, status.Port{Port: e.addr.Port(), State: e.health.String(), Reason: e.reason, Since: e.since})
+		}
+	}
+	left := ns.Active + ns.OpenTunnels()
+	w := cmp.Or(n.drain.Load(), n.leave.Load())
+	if w != nil {
+		ns.Drain = &status.Drain{Started: w.start, Ends: w.end, Total: max(w.total, left), Left: left}
+	}
+	switch {
+	case !n.member():
+		ns.State = status.Leaving
+	case w != nil && left > 0:
+		ns.State = status.Draining
+	case w != nil:
+		ns.State = status.Drained
+	case ports[up] > 0 && ports[down] > 0:
+		ns.State = status.Partial
+	case ports[down] > 0:
+		ns.State = status.Down
+	case ports[up] > 0:
+		ns.State = status.Up
+	case ports[unknown] > 0:
+		ns.State = status.Unknown
+	default:
+		ns.State, ns.Reason = status.Unknown, "no route gives it a port"
+	}
+	return ns
+}
+
+// A labelled value indexes a row of counters.
+type labelled interface {
+	~uint8
+	String() string
+}
+
+// counts gives the counters by label. Zeros count too: Prometheus cannot see a series' first rise.
+func counts[L labelled](counters []atomic.Uint64) map[string]uint64 {
+	byLabel := make(map[string]uint64, len(counters))
+	for i := range counters {
+		byLabel[L(i).String()] = counters[i].Load()
+	}
+	return byLabel
+}

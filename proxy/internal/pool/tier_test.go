@@ -1,0 +1,289 @@
+package pool
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/probe"
+)
+
+var methods = []config.Balance{config.LeastConn, config.RoundRobin, config.ClientIP}
+
+func clientAddr(i int) netip.Addr {
+	return netip.AddrFrom4([4]byte{172, byte(16 + i>>16), byte(i >> 8), byte(i)})
+}
+
+func (s *site) ownerOf(route int, addr netip.Addr) string {
+	c := s.request(route, Choice{Client: addr})
+	c.Release(ClientClosed)
+	return c.node
+}
+
+func TestIdleNodesGetExactlyTheirWeight(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 40 {
+		simulate(t, func(_ *testing.T, s *site) {
+			p := many(1 + random.IntN(20))
+			p.Balance = methods[random.IntN(2)]
+			want := map[string]int{}
+			for i := range p.Nodes {
+				p.Nodes[i].Weight = 1 + random.IntN(12)
+				want[p.Nodes[i].Host] = p.Nodes[i].Weight
+			}
+			s.load(file(p))
+			s.wantShares(0, want)
+			s.wantShares(0, want)
+		})
+	}
+}
+
+func TestWeightedTurnsAreMixed(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		p := web(nodeA, nodeB)
+		p.Balance, p.Nodes[0].Weight, p.Nodes[1].Weight = config.RoundRobin, 100, 51
+		s.load(file(p))
+		for range 30 {
+			if got := s.shares(0, 9); got[nodeB] < 2 || got[nodeB] > 4 {
+				t.Fatalf("nine requests in a row went to %v", got)
+			}
+		}
+	})
+}
+
+func TestLeastConnTiesTakeTurns(t *testing.T) {
+	for weight, want := range map[int]map[string]int{1: {nodeB: 6, nodeC: 6}, 3: {nodeB: 9, nodeC: 3}} {
+		simulate(t, func(_ *testing.T, s *site) {
+			p := web(nodeA, nodeB, nodeC)
+			p.Nodes[1].Weight = weight
+			s.load(file(web(nodeA)))
+			s.tunnels(0, 1, TCP, "")
+			s.load(file(p))
+			s.wantShares(0, want)
+		})
+	}
+}
+
+func TestLeastConnKeepsLoadsEven(t *testing.T) {
+	for nodes, slack := range map[int]float64{3: 0, 8: 0, 30: 0.25, 300: 0.4} {
+		simulate(t, func(t *testing.T, s *site) {
+			p := many(nodes)
+			p.Nodes[0].Weight = 2
+			s.load(file(p))
+			all := s.tunnels(0, 40*(nodes+1), TCP, "")
+			for _, n := range p.Nodes {
+				if got := float64(len(on(n.Host, all))) / float64(40*n.Weight); got < 1-slack || got > 1+slack {
+					t.Errorf("of %d nodes, %s has %.2f of its share", nodes, n.Host, got)
+				}
+			}
+		})
+	}
+}
+
+func TestReturningNodeIsFavouredButNotFlooded(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		s.answer(probe.Refused, nodeC)
+		s.load(file(web(nodeA, nodeB, nodeC)))
+		s.tunnels(0, 200, Websocket, "/")
+		s.answer(probe.Passed, nodeC)
+		pass(2 * interval)
+		for _, want := range []int{50, 75, 100} {
+			if got := s.shares(0, 10000)[nodeC] / 100; got < want-5 || got > want+5 {
+				t.Errorf("it got %d%% of the requests, want %d%%", got, want)
+			}
+			pass(warmUp / 2)
+		}
+	})
+}
+
+func TestRetriesVisitEveryNodeOnceAndBackupsLast(t *testing.T) {
+	for _, method := range methods {
+		for _, nodes := range []int{3, 20} {
+			simulate(t, func(t *testing.T, s *site) {
+				p := many(nodes)
+				p.Balance, p.Nodes[1].Backup = method, true
+				s.load(file(p))
+				var tried []*Endpoint
+				for i := range nodes {
+					if i == nodes-1 {
+						wantText(t, s.refusal(0, Choice{Tried: tried, Racing: true}).Error(), "no live node")
+					}
+					c := s.request(0, Choice{Tried: tried})
+					if slices.Contains(tried, c.at) || (c.node == p.Nodes[1].Host) != (i == nodes-1) {
+						t.Fatalf("%s: try %d went to %s", method, i, c.node)
+					}
+					tried = append(tried, c.at)
+				}
+				wantText(t, s.refusal(0, Choice{Tried: tried}).Error(), "failed this request")
+			})
+		}
+	}
+}
+
+func TestBackupServesOnlyWhileNoOtherIsUp(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		p := web(nodeA, nodeB)
+		p.Nodes[1].Backup = true
+		s.answer(probe.Dropped, nodeA)
+		s.load(file(p))
+		start := time.Now()
+		s.wantShares(0, map[string]int{nodeB: 4})
+		if time.Since(start) != config.DefaultTimeout {
+			t.Error("the backup was used before the other node had a result")
+		}
+		s.answer(probe.Passed, nodeA)
+		pass(3 * interval)
+		s.wantShares(0, map[string]int{nodeA: 4})
+	})
+}
+
+func TestFailOpen(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		p := web(nodeA, nodeB, nodeC)
+		p.FailOpen, p.Nodes[1].Backup = true, true
+		s.answer(probe.Failed, nodeA, nodeB, nodeC)
+		s.load(file(p))
+		wantText(t, s.log.String(), "fail_open")
+		s.drain(nodeC, 0)
+		s.wantShares(0, map[string]int{nodeA: 3, nodeB: 3})
+		for range 2 {
+			if c := s.request(0, Choice{Racing: true}); c.node != nodeA {
+				t.Errorf("raced against %s", c.node)
+			}
+		}
+		s.answer(probe.Passed, nodeA)
+		pass(2 * interval)
+		s.wantShares(0, map[string]int{nodeA: 6})
+	})
+}
+
+// Instances of different releases stand side by side, so these must never change.
+func TestClientIPGivesTheSameNodesForGood(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		p := web(nodeA, nodeB, nodeC, "fd00::4")
+		p.Balance = config.ClientIP
+		s.load(file(p))
+		var got []string
+		for _, client := range []string{"192.0.2.1", "::ffff:192.0.2.1", "192.0.2.2", "192.0.2.3", "198.51.100.7", "203.0.113.9", "2001:db8::1", "2001:db8::2"} {
+			got = append(got, s.ownerOf(0, netip.MustParseAddr(client)))
+		}
+		if want := "[fd00::4 fd00::4 10.0.0.2 10.0.0.1 fd00::4 fd00::4 10.0.0.1 fd00::4]"; fmt.Sprint(got) != want {
+			t.Errorf("got %v, want %s", got, want)
+		}
+	})
+}
+
+func TestClientIPAgreesAcrossInstancesAndMovesFewClients(t *testing.T) {
+	simulate(t, func(t *testing.T, one *site) {
+		const clients = 6000
+		p := many(5)
+		p.Balance, p.Nodes[0].Weight = config.ClientIP, 2
+		one.load(file(p, 80, 443))
+		two, q := newSite(t), p
+		q.Name, q.Nodes = "other", slices.Clone(p.Nodes)
+		slices.Reverse(q.Nodes)
+		two.load(file(q))
+
+		var owners []string
+		shares := map[string]int{}
+		for i := range clients {
+			owner := one.ownerOf(0, clientAddr(i))
+			if port, instance := one.ownerOf(1, clientAddr(i)), two.ownerOf(0, clientAddr(i)); port != owner || instance != owner {
+				t.Fatalf("client %d goes to %s, but to %s on another port and %s on another instance", i, owner, port, instance)
+			}
+			owners = append(owners, owner)
+			shares[owner]++
+		}
+		for _, n := range p.Nodes {
+			if got := shares[n.Host] / n.Weight; got < 880 || got > 1120 {
+				t.Errorf("shares: %v", shares)
+			}
+		}
+
+		lost := p.Nodes[2].Host
+		two.answer(probe.Refused, lost)
+		pass(3 * interval)
+		heirs := map[string]bool{}
+		for i, owner := range owners {
+			now := two.ownerOf(0, clientAddr(i))
+			if (now != owner) != (owner == lost) {
+				t.Fatalf("client %d went from %s to %s", i, owner, now)
+			}
+			if owner == lost {
+				heirs[now] = true
+				first := one.request(0, Choice{Client: clientAddr(i)})
+				if retry := one.request(0, Choice{Client: clientAddr(i), Tried: []*Endpoint{first.at}}); retry.node != now {
+					t.Fatalf("a retry goes to %s, but to %s once the node is down", retry.node, now)
+				}
+			}
+		}
+		if len(heirs) != 4 {
+			t.Errorf("its clients went only to %v", slices.Collect(maps.Keys(heirs)))
+		}
+	})
+}
+
+// ready is a pool on the real clock, with all its nodes up.
+func ready(t testing.TB, method config.Balance, nodes int) *site {
+	s, p := newSite(t), many(nodes)
+	p.Balance = method
+	s.commit(file(p))
+	<-s.Checked()
+	return s
+}
+
+func TestLeasesAreSmallAndCostNoAllocation(t *testing.T) {
+	if size := unsafe.Sizeof(Lease{}); size > 80 {
+		t.Errorf("a Lease has %d bytes", size)
+	}
+	for _, method := range methods {
+		for _, nodes := range []int{3, 30} {
+			target, c, to := ready(t, method, nodes).target(0), &client{}, &client{}
+			if allocs := testing.AllocsPerRun(1000, func() {
+				var tried [1]*Endpoint
+				if target.Acquire(&c.Lease, c, Choice{Client: clientAddr(1), Tried: tried[:]}) != nil {
+					t.Fatal("no node")
+				}
+				c.Stream()
+				c.Tunnel(&to.Lease, to, Websocket, "/")
+				to.Release(ClientClosed)
+			}); allocs != 0 {
+				t.Errorf("%s with %d nodes: %v allocations", method, nodes, allocs)
+			}
+		}
+	}
+}
+
+// BenchmarkAcquire times Acquire and Release on every core, among nodes that hold ten tunnels each.
+func BenchmarkAcquire(b *testing.B) {
+	for _, method := range methods {
+		for _, nodes := range []int{3, 30, 300} {
+			b.Run(fmt.Sprintf("%s/nodes=%d", method, nodes), func(b *testing.B) {
+				const clients = 4096
+				s := ready(b, method, nodes)
+				s.tunnels(0, 10*nodes, TCP, "")
+				for i := range clients {
+					s.ownerOf(0, clientAddr(i))
+				}
+				target := s.target(0)
+				b.ReportAllocs()
+				b.ResetTimer()
+				b.RunParallel(func(pb *testing.PB) {
+					c := &client{}
+					for i := 0; pb.Next(); i++ {
+						if err := target.Acquire(&c.Lease, c, Choice{Client: clientAddr(i % clients)}); err != nil {
+							b.Error(err)
+						}
+						c.Release(ClientClosed)
+					}
+				})
+			})
+		}
+	}
+}
