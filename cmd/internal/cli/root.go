@@ -46,6 +46,7 @@ by name, carries websockets through reloads and upgrades, and uses only live nod
 		drainCommand(),
 		undrainCommand(),
 		upgradeCommand(),
+		nodesCommand(),
 		versionCommand(),
 	)
 	return root
