@@ -105,7 +105,7 @@ func (a *access) pem(key, inline, file string) ([]byte, error) {
 	switch {
 	case inline != "":
 		if data, err = base64.StdEncoding.DecodeString(strings.Join(strings.Fields(inline), "")); err != nil {
-			return nil, failure(nil, `copy the whole value again; "kubectl config view" hides it without --raw`, "%s: %s-data is not base64", a.origin, key)
+			return nil, failure(nil, "copy the whole value again", "%s: %s-data is not base64", a.origin, key)
 		}
 	case file != "":
 		if data, err = textfile.Read(a.path(file), maxFile); err != nil {

@@ -42,8 +42,9 @@ type source interface {
 	connect(ctx context.Context) (*client, error)
 	// list asks for the whole cluster.
 	list(ctx context.Context, c *client) (Report, error)
-	// follow passes reports to found until c should be replaced. After an error it starts afresh.
-	follow(ctx context.Context, c *client, found func(Report)) error
+	// follow passes each whole answer to found, until c should be replaced. After an error it starts afresh.
+	// An answer's error is a fault that asking again would not mend, such as a missing service.
+	follow(ctx context.Context, c *client, found func(Report, error)) error
 }
 
 // newSource checks d and the files that it names, and sends nothing. With inTerminal, errors
@@ -56,10 +57,10 @@ func newSource(d config.Discover, out config.Outbound, inTerminal bool) (source,
 	if d.Rancher != nil {
 		return &rancher{Rancher: *d.Rancher, out: out, filter: f, service: d.Service}, nil
 	}
-	k := &kubernetes{Kubernetes: *d.Kubernetes, out: out, filter: f, service: d.Service}
+	k := &kubernetes{Kubernetes: *d.Kubernetes, out: out, filter: f, service: d.Service, accountDir: serviceAccountDir}
 	k.plugin.quoteStderr = inTerminal
 	if k.Kubeconfig != "" {
-		_, err = readKubeconfig(k.Kubeconfig, k.Context)
+		_, err = k.access()
 	}
 	return k, err
 }

@@ -67,6 +67,7 @@ func readKubeconfig(path, context string) (access, error) {
 	return parseKubeconfig(data, path, context)
 }
 
+// parseKubeconfig opens no file.
 func parseKubeconfig(data []byte, path, context string) (access, error) {
 	const export = `write it anew with "kubectl config view --raw --minify --flatten"`
 	var file kubeconfig
@@ -115,6 +116,8 @@ func parseKubeconfig(data []byte, path, context string) (access, error) {
 		return access{}, failure(nil, export, "%s gives no server for the cluster %q", path, cluster)
 	case !found:
 		return access{}, failure(nil, export, "%s has no user %q", path, user)
+	case a.user.Token == "REDACTED" || a.cluster.CAData == "DATA+OMITTED" || a.user.KeyData == "DATA+OMITTED" || a.user.KeyData == "REDACTED":
+		return access{}, failure(nil, export, "%s has placeholders where kubectl has hidden its secrets", path)
 	case a.user.AuthProvider != nil:
 		return access{}, failure(nil, "use an exec plugin, or a service account's token",
 			"%s: the user %q has an auth-provider, which drover does not support", path, user)
@@ -123,7 +126,7 @@ func parseKubeconfig(data []byte, path, context string) (access, error) {
 		return access{}, failure(nil, "use the credentials of that account itself",
 			"%s: the user %q impersonates another, which drover does not support", path, user)
 	}
-	return a, a.check()
+	return a, nil
 }
 
 // inCluster returns the access of the pod's own service account, whose files are in dir.
@@ -133,10 +136,9 @@ func inCluster(dir string) (access, error) {
 		return access{}, failure(nil, "set discover.kubernetes.kubeconfig",
 			"there is no kubeconfig, and this is not a pod: KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT is not set")
 	}
-	a := access{
+	return access{
 		origin: "the pod's service account", dir: dir, context: "in-cluster",
 		cluster: kubeCluster{Server: "https://" + net.JoinHostPort(host, port), CA: "ca.crt"},
 		user:    kubeUser{TokenFile: "token"},
-	}
-	return a, a.check()
+	}, nil
 }

@@ -18,10 +18,11 @@ const settleTime = 100 * time.Millisecond
 // A kubernetes is a cluster as its own API lists it.
 type kubernetes struct {
 	config.Kubernetes
-	out     config.Outbound
-	filter  *filter
-	service string
-	plugin  plugin
+	out        config.Outbound
+	filter     *filter
+	service    string
+	plugin     plugin
+	accountDir string // the files of a pod's service account
 
 	where    string // the context and server that the resources mirror
 	context  string // the one in use
@@ -61,14 +62,20 @@ func (k *kubernetes) judge(kn *kubeNode) (metadata, Verdict) {
 	return kn.Metadata, k.filter.judge(n)
 }
 
-func (k *kubernetes) connect(ctx context.Context) (*client, error) {
-	var a access
-	var err error
+func (k *kubernetes) access() (a access, err error) {
 	if k.Kubeconfig == "" {
-		a, err = inCluster(serviceAccountDir)
+		a, err = inCluster(k.accountDir)
 	} else {
 		a, err = readKubeconfig(k.Kubeconfig, k.Context)
 	}
+	if err == nil {
+		err = a.check()
+	}
+	return a, err
+}
+
+func (k *kubernetes) connect(ctx context.Context) (*client, error) {
+	a, err := k.access()
 	var c *client
 	if err == nil {
 		c, err = a.client(ctx, k.out, &k.plugin)
@@ -114,8 +121,35 @@ func (k *kubernetes) report(c *client) (Report, error) {
 	return r, r.addService(k.service, k.services.objects)
 }
 
-func (k *kubernetes) follow(ctx context.Context, c *client, found func(Report)) error {
-	err := k.watch(ctx, c, found)
+func (k *kubernetes) follow(ctx context.Context, c *client, found func(Report, error)) error {
+	resources := []watchable{k.nodes}
+	if k.services != nil {
+		resources = append(resources, k.services)
+	}
+	listed := false
+	for _, r := range resources {
+		did, err := r.catchUp(ctx, c)
+		if err != nil {
+			return k.failed(err)
+		}
+		listed = listed || did
+	}
+	err := k.watch(ctx, c, resources, func(watchErr error) {
+		// A list is worth having even if the watch after it is refused. An old mirror proves nothing.
+		if watchErr == nil || listed {
+			report, err := k.report(c)
+			report.stale = watchErr != nil
+			found(report, err)
+		}
+	})
+	if errors.Is(err, errExpired) {
+		k.forget() // routine: the API keeps only some minutes of history
+		return nil
+	}
+	return k.failed(err)
+}
+
+func (k *kubernetes) failed(err error) error {
 	if err != nil {
 		k.forget()
 	}
@@ -127,16 +161,14 @@ func (k *kubernetes) follow(ctx context.Context, c *client, found func(Report)) 
 
 // A watchable is a resource of any kind.
 type watchable interface {
+	catchUp(context.Context, *client) (listed bool, err error)
 	open(context.Context, *client) (io.ReadCloser, error)
 	watch(c *client, body io.Reader, changed func()) error
 }
 
-// watch runs one watch of each resource, until the first of them ends.
-func (k *kubernetes) watch(ctx context.Context, c *client, found func(Report)) error {
-	resources := []watchable{k.nodes}
-	if k.services != nil {
-		resources = append(resources, k.services)
-	}
+// watch runs one watch of each resource, until the first of them ends. It calls
+// report once they are open or one has been refused, and again after each change.
+func (k *kubernetes) watch(ctx context.Context, c *client, resources []watchable, report func(refusal error)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -152,6 +184,7 @@ func (k *kubernetes) watch(ctx context.Context, c *client, found func(Report)) e
 	for _, r := range resources {
 		body, err := r.open(ctx, c)
 		if err != nil {
+			report(err)
 			return err
 		}
 		running.Go(func() {
@@ -159,17 +192,16 @@ func (k *kubernetes) watch(ctx context.Context, c *client, found func(Report)) e
 			ended <- r.watch(c, body, signal)
 		})
 	}
-	for {
-		report, err := k.report(c)
-		if err != nil {
-			return err
-		}
-		found(report)
+	for report(nil); ; report(nil) {
 		select {
-		case err := <-ended:
-			return err
 		case <-changed:
 			time.Sleep(settleTime)
+		case err := <-ended:
+			// An event just before the end must not wait for the API to return.
+			if len(changed) > 0 {
+				report(nil)
+			}
+			return err
 		}
 	}
 }

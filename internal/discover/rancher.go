@@ -57,6 +57,7 @@ func (r *rancher) connect(context.Context) (*client, error) {
 	if err != nil {
 		return nil, failure(err, "put Rancher's bearer token, and nothing else, in token_file", "cannot read Rancher's token: %v", err)
 	}
+	token = strings.TrimPrefix(token, "Bearer ")
 	transport, err := outbound.Transport(r.out)
 	if err == nil && r.CA != "" {
 		transport.TLSClientConfig.RootCAs, err = outbound.Roots(r.out.CA, r.CA)
@@ -72,10 +73,10 @@ func (r *rancher) connect(context.Context) (*client, error) {
 	}}, nil
 }
 
-func (r *rancher) follow(ctx context.Context, c *client, found func(Report)) error {
+func (r *rancher) follow(ctx context.Context, c *client, found func(Report, error)) error {
 	report, err := r.list(ctx, c)
 	if err == nil {
-		found(report)
+		found(report, nil)
 	}
 	return err
 }

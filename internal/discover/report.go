@@ -15,6 +15,8 @@ type Report struct {
 	Steps      []Step    // the whole list first, then each filter in turn
 	Ports      []ServicePort
 	HealthPort uint16
+
+	stale bool // whole, but an error follows at once, so it is no sign that discovery works
 }
 
 // A Verdict says whether one node is in the pool, and why.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"net/http"
 	"net/url"
 	"reflect"
 	"strconv"
@@ -20,6 +19,8 @@ const (
 	// watchGrace is how long past that a silent connection is taken for dead.
 	watchGrace = 15 * time.Second
 )
+
+var errNoWatch = errors.New("it is not a watch")
 
 type metadata struct {
 	Name              string            `json:"name"`
@@ -58,27 +59,26 @@ func (r *resource[Object, Kept]) list(ctx context.Context, c *client) error {
 	return err
 }
 
-// open starts a watch where the last one ended, after a list if there is no such place.
-func (r *resource[Object, Kept]) open(ctx context.Context, c *client) (io.ReadCloser, error) {
-	resumed := r.version != ""
-	if !resumed {
-		if err := r.list(ctx, c); err != nil {
-			return nil, err
-		}
+// catchUp lists, unless a watch can go on from where the last one ended.
+func (r *resource[Object, Kept]) catchUp(ctx context.Context, c *client) (listed bool, err error) {
+	if r.version != "" {
+		return false, nil
 	}
-	bounded, cancel := context.WithTimeout(ctx, watchTime+watchGrace)
-	body, err := c.open(bounded, r.path, r.query(url.Values{
+	return true, r.list(ctx, c)
+}
+
+// open starts a watch.
+func (r *resource[Object, Kept]) open(ctx context.Context, c *client) (io.ReadCloser, error) {
+	ctx, cancel := context.WithTimeout(ctx, watchTime+watchGrace)
+	body, err := c.open(ctx, r.path, r.query(url.Values{
 		"watch": {"1"}, "allowWatchBookmarks": {"true"}, "resourceVersion": {r.version},
 		"timeoutSeconds": {strconv.Itoa(int(watchTime.Seconds()))},
 	}))
-	if err == nil {
-		return stream{body, cancel}, nil
+	if err != nil {
+		cancel()
+		return nil, err
 	}
-	cancel()
-	if r.version = ""; resumed && errors.Is(err, errExpired) {
-		return r.open(ctx, c)
-	}
-	return nil, err
+	return stream{body, cancel}, nil
 }
 
 type stream struct {
@@ -112,10 +112,13 @@ func (r *resource[Object, Kept]) watch(c *client, body io.Reader, changed func()
 				Code    int
 				Message string
 			}
-			if r.version = ""; json.Unmarshal(event.Object, &status) == nil && status.Code == http.StatusGone {
-				return nil
+			if err := json.Unmarshal(event.Object, &status); err != nil {
+				return c.unreadable(r.path, err)
 			}
 			return c.refused(r.path, status.Code, status.Message)
+		}
+		if event.Object == nil {
+			return c.unreadable(r.path, errNoWatch)
 		}
 		differs, err := r.apply(event.Type, event.Object)
 		if err != nil {
@@ -147,7 +150,7 @@ func (r *resource[Object, Kept]) apply(event string, data []byte) (differs bool,
 		differs = had
 	case "BOOKMARK":
 	default:
-		return false, errors.New("it is not a watch")
+		return false, errNoWatch
 	}
 	r.version = meta.ResourceVersion
 	return differs, nil

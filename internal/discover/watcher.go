@@ -98,15 +98,18 @@ func (w *Watcher) round(ctx context.Context, changed func(Membership)) error {
 		return err
 	}
 	defer c.close()
-	return w.source.follow(ctx, c, func(r Report) {
-		if ctx.Err() != nil {
-			return
+	return w.source.follow(ctx, c, func(r Report, err error) {
+		if err == nil {
+			err = r.Problem()
 		}
-		if err := r.Problem(); err != nil {
+		switch {
+		case ctx.Err() != nil:
+		case err == nil:
+			w.accept(r.Membership(), changed)
+			w.succeed(len(w.current.Members), !r.stale)
+		case !r.stale:
 			w.fail(err)
-			return
 		}
-		w.accept(r.Membership(), changed)
 	})
 }
 
@@ -124,9 +127,15 @@ func (w *Watcher) accept(m Membership, changed func(Membership)) {
 		}
 		w.unsaved = err != nil
 	}
+}
+
+func (w *Watcher) succeed(members int, fully bool) {
 	w.mu.Lock()
-	recovered := w.status.Error != ""
-	w.status.Members, w.status.LastSuccess, w.status.Error = len(m.Members), time.Now(), ""
+	recovered := fully && w.status.Error != ""
+	w.status.Members, w.status.LastSuccess = members, time.Now()
+	if fully {
+		w.status.Error = ""
+	}
 	w.mu.Unlock()
 	if recovered {
 		w.log.Info("discovery works again")

@@ -1,0 +1,79 @@
+package discover
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/drover-lb/drover/config"
+)
+
+func TestFilters(t *testing.T) {
+	const ip = "10.0.0.1"
+	labelled := func(key, value string) node { return node{internal: ip, labels: map[string]string{key: value}} }
+	for name, test := range map[string]struct {
+		settings config.Discover
+		node     node
+		want     string
+	}{
+		"no role label":       {node: node{internal: ip}, want: "in 10.0.0.1"},
+		"cordoned":            {node: node{internal: ip, cordoned: true}, want: "in 10.0.0.1 cordoned"},
+		"not ready":           {node: node{internal: ip, conditions: []condition{{"DiskPressure", "False"}, {"Ready", "Unknown"}}}, want: "in 10.0.0.1 not ready"},
+		"another taint":       {node: node{internal: ip, taints: []taint{{"DeletionCandidateOfClusterAutoscaler"}}}, want: "in 10.0.0.1"},
+		"autoscaler taint":    {node: node{internal: ip, taints: []taint{{autoscalerTaint}}}, want: "is being removed by the autoscaler"},
+		"deleted":             {config.Discover{IncludeExcluded: true}, node{internal: ip, deleted: true}, "is being deleted"},
+		"excluded, empty":     {node: labelled(excludeLabel, ""), want: "has the label " + excludeLabel},
+		"excluded, true":      {node: labelled(excludeLabel, "true"), want: "has the label " + excludeLabel},
+		"excluded, false":     {node: labelled(excludeLabel, "False"), want: "in 10.0.0.1"},
+		"excluded, API pool":  {config.Discover{IncludeExcluded: true}, labelled(excludeLabel, ""), "in 10.0.0.1"},
+		"Windows":             {config.Discover{Selector: "!spot"}, labelled(osLabel, "windows"), "runs Windows"},
+		"Windows, asked for":  {config.Discover{Selector: osLabel + "=windows"}, labelled(osLabel, "windows"), "in 10.0.0.1"},
+		"selector":            {config.Discover{Selector: "a,tier in (x, y)"}, labelled("a", ""), "does not match tier in (x,y)"},
+		"external":            {config.Discover{External: true}, node{internal: ip, external: "203.0.113.1"}, "in 203.0.113.1"},
+		"no external":         {config.Discover{External: true}, node{internal: ip}, "has no external address"},
+		"a name for an IP":    {node: node{internal: "node.example"}, want: "has no internal address"},
+		"IPv6":                {node: node{internal: "FD00::1"}, want: "in fd00::1"},
+		"IPv4 inside IPv6":    {node: node{internal: "::ffff:10.0.0.1"}, want: "in 10.0.0.1"},
+		"unspecified address": {node: node{internal: "0.0.0.0"}, want: "has the address 0.0.0.0, which cannot be a node's"},
+		"link-local address":  {node: node{internal: "fe80::1"}, want: "has the address fe80::1, which cannot be a node's"},
+	} {
+		f, err := newFilter(test.settings)
+		if err != nil {
+			t.Fatal(err)
+		}
+		v := f.judge(test.node)
+		got := v.Reason
+		if v.In {
+			got = strings.Join(append([]string{"in", v.Addr.String()}, v.Notes...), " ")
+		}
+		if got != test.want {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
+	}
+}
+
+func TestReportCountsEachFilterAndDropsRepeatedAddresses(t *testing.T) {
+	f, _ := newFilter(config.Discover{Selector: "!spot"})
+	var r Report
+	for _, n := range []node{
+		{name: "f", internal: "10.0.0.1"},
+		{name: "e\x1b[2J\nforged", internal: "10.0.0.5"},
+		{name: "d", internal: "10.0.0.1"},
+		{name: "c", internal: "10.0.0.3", labels: map[string]string{osLabel: "windows"}},
+		{name: "b", internal: "10.0.0.2", labels: map[string]string{"spot": ""}},
+		{name: "a", internal: "10.0.0.1", deleted: true},
+	} {
+		r.Nodes = append(r.Nodes, f.judge(n))
+	}
+	r.tally(f, "")
+	var steps string
+	for _, s := range r.Steps {
+		steps += fmt.Sprintf("%s: %d; ", s.Filter, s.Left)
+	}
+	if want := `listed: 6; selector "!spot": 5; not being deleted: 4; not excluded by label: 4; not Windows: 3; has an internal address: 2; `; steps != want {
+		t.Errorf("got  %s\nwant %s", steps, want)
+	}
+	if got := names(r.Membership()); got != "d e [2J forged" || r.Nodes[5].Reason != "has the same address as d" || r.Problem() != nil {
+		t.Errorf("members %q, nodes %v, problem %v", got, r.Nodes, r.Problem())
+	}
+}
