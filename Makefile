@@ -3,11 +3,15 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 # .ci/run installs the real components in .tools. Debian keeps servers in sbin.
 export PATH := $(PATH):$(CURDIR)/.tools/bin:$(CURDIR)/.tools/conda/bin:/usr/sbin:/sbin
 
-.PHONY: build test interop lint
+.PHONY: build dist test interop lint
 
 # A static binary, ./drover.
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=$(VERSION)" -o drover ./cmd/drover
+
+# Binaries for amd64 and arm64, .deb and .rpm packages, and checksums, in dist/.
+dist:
+	deploy/package/build.sh
 
 # The tests that need only Go.
 test:

@@ -1,0 +1,75 @@
+# Alert rules for drover. Add this file to Prometheus's rule_files.
+groups:
+  - name: drover
+    rules:
+      - alert: DroverDown
+        expr: up{job="drover"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "drover on {{ $labels.instance }} does not answer"
+
+      - alert: DroverNoLiveNode
+        expr: drover_pool_live_nodes == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: 'Pool {{ $labels.pool }} has no live node on one or all of its ports. "drover status" says why.'
+
+      # A node that was drained on purpose may be down.
+      - alert: DroverNodeDown
+        expr: drover_node_up == 0 unless ignoring (port) drover_node_drained == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Node {{ $labels.node }} of pool {{ $labels.pool }} is down on port {{ $labels.port }}"
+
+      # The internal CA needs nobody's help to renew, and DroverCertificateRenewalFailing covers it.
+      - alert: DroverCertificateExpiring
+        expr: |
+          drover_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+          and ignoring (source) drover_certificate_info{source!="internal"}
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "The certificate for {{ $labels.name }} has less than 7 days left"
+
+      - alert: DroverCertificateRenewalFailing
+        expr: drover_certificate_failing == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The certificate for {{ $labels.name }} cannot be issued, renewed or reread. "drover status" says why.'
+
+      - alert: DroverDiscoveryStale
+        expr: time() - drover_discovery_last_success_timestamp_seconds > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} serves from a list of members that is over 10 minutes old"
+
+      - alert: DroverReloadFailed
+        expr: drover_config_last_reload_successful == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "drover on {{ $labels.instance }} refused its configuration file, and would not start with it"
+
+      # Every passed-through connection is a tunnel, so a busy pool closes many in the normal way.
+      # A storm is five times the pool's rate of the hour before. Closes that drover planned do not count.
+      - alert: DroverReconnectStorm
+        expr: |
+          sum without (reason) (rate(drover_tunnels_closed_total{reason!~"drained|rebalanced|reloaded|stopped"}[5m])) > 0.5
+          >
+          5 * sum without (reason) (rate(drover_tunnels_closed_total{reason!~"drained|rebalanced|reloaded|stopped"}[1h] offset 10m))
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Tunnels of pool {{ $labels.pool }} are closing at over five times their usual rate"
+
+      - alert: DroverNearConnectionLimit
+        expr: drover_connections_open / (drover_connections_limit > 0) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "drover on {{ $labels.instance }} uses over 80% of its connection limit"

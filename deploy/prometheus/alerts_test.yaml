@@ -1,0 +1,123 @@
+# promtool test rules alerts_test.yaml
+# Each case has a series that must fire, and a neighbour that must not.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="drover", instance="a"}', values: "1 0 0"}
+      - {series: 'up{job="other", instance="b"}', values: "0 0 0"}
+    alert_rule_test:
+      - {alertname: DroverDown, eval_time: 1m}
+      - alertname: DroverDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: drover, instance: a}
+            exp_annotations: {summary: drover on a does not answer}
+
+  - interval: 1m
+    input_series:
+      - {series: 'drover_pool_live_nodes{pool="dead"}', values: "2 0 0"}
+      - {series: 'drover_pool_live_nodes{pool="thin"}', values: "2 1 1"}
+    alert_rule_test:
+      - {alertname: DroverNoLiveNode, eval_time: 1m}
+      - alertname: DroverNoLiveNode
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, pool: dead}
+            exp_annotations: {summary: 'Pool dead has no live node on one or all of its ports. "drover status" says why.'}
+
+  - interval: 1m
+    input_series:
+      - {series: 'drover_node_up{pool="p", node="failed", port="80"}', values: "0x10"}
+      - {series: 'drover_node_up{pool="p", node="failed", port="6443"}', values: "1x10"}
+      - {series: 'drover_node_drained{pool="p", node="failed"}', values: "0x10"}
+      - {series: 'drover_node_up{pool="p", node="serviced", port="80"}', values: "0x10"}
+      - {series: 'drover_node_drained{pool="p", node="serviced"}', values: "1x10"}
+    alert_rule_test:
+      - {alertname: DroverNodeDown, eval_time: 4m}
+      - alertname: DroverNodeDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: p, node: failed, port: "80"}
+            exp_annotations: {summary: Node failed of pool p is down on port 80}
+
+  # A test's clock starts at 0, so 518400 is in 6 days and 2592000 in 30.
+  - interval: 1m
+    input_series:
+      - {series: 'drover_certificate_expiry_timestamp_seconds{name="soon"}', values: "518400x20"}
+      - {series: 'drover_certificate_info{name="soon", source="files"}', values: "1x20"}
+      - {series: 'drover_certificate_expiry_timestamp_seconds{name="later"}', values: "2592000x20"}
+      - {series: 'drover_certificate_info{name="later", source="acme"}', values: "1x20"}
+      - {series: 'drover_certificate_expiry_timestamp_seconds{name="own"}', values: "518400x20"}
+      - {series: 'drover_certificate_info{name="own", source="internal"}', values: "1x20"}
+    alert_rule_test:
+      - alertname: DroverCertificateExpiring
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, name: soon}
+            exp_annotations: {summary: The certificate for soon has less than 7 days left}
+
+  - interval: 1m
+    input_series:
+      - {series: 'drover_certificate_failing{name="stuck"}', values: "1x40"}
+      - {series: 'drover_certificate_failing{name="recovered"}', values: "1x20 0x20"}
+    alert_rule_test:
+      - {alertname: DroverCertificateRenewalFailing, eval_time: 15m}
+      - alertname: DroverCertificateRenewalFailing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, name: stuck}
+            exp_annotations: {summary: 'The certificate for stuck cannot be issued, renewed or reread. "drover status" says why.'}
+
+  - interval: 1m
+    input_series:
+      - {series: 'drover_discovery_last_success_timestamp_seconds{pool="stale"}', values: "60x20"}
+      - {series: 'drover_discovery_last_success_timestamp_seconds{pool="fresh"}', values: "0+60x20"}
+    alert_rule_test:
+      - {alertname: DroverDiscoveryStale, eval_time: 12m}
+      - alertname: DroverDiscoveryStale
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: stale}
+            exp_annotations: {summary: Pool stale serves from a list of members that is over 10 minutes old}
+
+  - interval: 1m
+    input_series:
+      - {series: 'drover_config_last_reload_successful{instance="broken"}', values: "1 0 0 0 0"}
+      - {series: 'drover_config_last_reload_successful{instance="mended"}', values: "1 0 1 1 1"}
+    alert_rule_test:
+      - alertname: DroverReloadFailed
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: broken}
+            exp_annotations: {summary: "drover on broken refused its configuration file, and would not start with it"}
+
+  # After 70 quiet minutes, 500 agents drop at once; another pool is drained; a third is always busy.
+  - interval: 1m
+    input_series:
+      - {series: 'drover_tunnels_closed_total{pool="storm", reason="unreachable"}', values: "0x70 500x20"}
+      - {series: 'drover_tunnels_closed_total{pool="drain", reason="drained"}', values: "0x70 500x20"}
+      - {series: 'drover_tunnels_closed_total{pool="busy", reason="client_closed"}', values: "0+600x90"}
+      - {series: 'drover_tunnels_closed_total{pool="small", reason="node_closed"}', values: "0x70 10x20"}
+    alert_rule_test:
+      - {alertname: DroverReconnectStorm, eval_time: 70m}
+      - alertname: DroverReconnectStorm
+        eval_time: 73m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: storm}
+            exp_annotations: {summary: Tunnels of pool storm are closing at over five times their usual rate}
+      - {alertname: DroverReconnectStorm, eval_time: 85m}
+
+  - interval: 1m
+    input_series:
+      - {series: 'drover_connections_open{instance="full"}', values: "900x10"}
+      - {series: 'drover_connections_limit{instance="full"}', values: "1000x10"}
+      - {series: 'drover_connections_open{instance="roomy"}', values: "900x10"}
+      - {series: 'drover_connections_limit{instance="roomy"}', values: "2000x10"}
+    alert_rule_test:
+      - alertname: DroverNearConnectionLimit
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: full}
+            exp_annotations: {summary: drover on full uses over 80% of its connection limit}
