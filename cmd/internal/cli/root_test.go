@@ -1,0 +1,100 @@
+package cli
+
+import (
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+)
+
+// invoke runs a command line, split at spaces.
+func invoke(t *testing.T, line string) (code int, stdout, stderr string) {
+	var out, errOut strings.Builder
+	code = Main(t.Context(), "v1.2.3", strings.Fields(line), &out, &errOut)
+	return code, out.String(), errOut.String()
+}
+
+func TestWrongUsageExitsWith2(t *testing.T) {
+	for line, want := range map[string]string{
+		"staus":                  "status",
+		"status --jsn":           "--jsn",
+		"status now":             "now",
+		"status --json --ready":  "json",
+		"status --state-dir=":    "--state-dir is empty",
+		"drain":                  "name one node",
+		"drain a b":              "name one node",
+		"drain /10.0.0.1":        "neither NODE nor POOL/NODE",
+		"undrain pool/":          "neither NODE nor POOL/NODE",
+		"drain a --over 30":      "a number and a unit",
+		"upgrade --over=-1s":     "a number and a unit",
+		"completion":             "name a shell",
+		"completion tcsh":        "tcsh",
+		"version \x1b[2Jcleared": `\x1b[2Jcleared`,
+	} {
+		code, stdout, stderr := invoke(t, line)
+		if code != 2 || stdout != "" || !strings.Contains(stderr, want) || !strings.Contains(stderr, "--help") {
+			t.Errorf("%q: status %d, stdout %q, stderr %q; want 2 and %q", line, code, stdout, stderr, want)
+		}
+	}
+}
+
+func TestResultsGoToStandardOutput(t *testing.T) {
+	for line, want := range map[string]string{
+		"":                "Available Commands",
+		"version":         "drover v1.2.3 (go",
+		"--version":       "v1.2.3",
+		"help drain":      "--over",
+		"completion bash": "__start_drover",
+		"completion zsh":  "#compdef drover",
+	} {
+		if code, stdout, stderr := invoke(t, line); code != 0 || stderr != "" || !strings.Contains(stdout, want) {
+			t.Errorf("%q: status %d, stdout %q, stderr %q; want 0 and %q", line, code, stdout, stderr, want)
+		}
+	}
+}
+
+func TestEveryCommandHasAnExample(t *testing.T) {
+	root := rootCommand("")
+	completeHelp(root)
+	for _, cmd := range root.Commands() {
+		if _, help, _ := invoke(t, cmd.Name()+" --help"); !strings.Contains(cmd.Example, cmd.CommandPath()) || !strings.Contains(help, cmd.Example) {
+			t.Errorf("%s has no example:\n%s", cmd.Name(), help)
+		}
+	}
+}
+
+func TestTheManualHasEveryCommandAndFlag(t *testing.T) {
+	manual, err := os.ReadFile("../../../docs/commands.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, cmd := range rootCommand("").Commands() {
+		_, section, found := strings.Cut(string(manual), "\n## "+cmd.Name()+"\n")
+		if section, _, _ = strings.Cut(section, "\n## "); !found {
+			t.Errorf("no section for %s", cmd.Name())
+		}
+		common, _, _ := strings.Cut(string(manual), "\n## run\n")
+		for _, flag := range regexp.MustCompile(`--[a-z-]+`).FindAllString(cmd.Flags().FlagUsages(), -1) {
+			if !strings.Contains(common+section, flag) {
+				t.Errorf("%s %s is not described", cmd.Name(), flag)
+			}
+		}
+	}
+}
+
+func TestDurationsAreWrittenAsInTheFile(t *testing.T) {
+	for text, want := range map[string]time.Duration{
+		"0": 0, "500ms": 500 * time.Millisecond, " 30S ": 30 * time.Second, "1h30m": 90 * time.Minute, "1.5d": 36 * time.Hour,
+	} {
+		var d duration
+		if err := d.Set(text); err != nil || time.Duration(d) != want {
+			t.Errorf("%q gave %v, %v", text, &d, err)
+		}
+	}
+	for _, text := range []string{"", "d", "5", "1h2d", "-1d", "999999d"} {
+		if new(duration).Set(text) == nil {
+			t.Errorf("%q was accepted", text)
+		}
+	}
+}
