@@ -1,7 +1,10 @@
 package discover
 
 import (
+	"bytes"
+	"compress/gzip"
 	"fmt"
+	"io"
 	"net/http"
 	"strconv"
 	"strings"
@@ -65,6 +68,18 @@ func busyItems(template string, from, to int) string {
 	return strings.Join(items, ",")
 }
 
+// compressed serves text as both APIs serve a large reply.
+func compressed(text string) http.Handler {
+	var body bytes.Buffer
+	zip, _ := gzip.NewWriterLevel(&body, gzip.BestSpeed)
+	_, _ = io.WriteString(zip, text)
+	zip.Close()
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		_, _ = w.Write(body.Bytes())
+	})
+}
+
 // BenchmarkLoad5000Nodes times one whole list, from reading the credentials to the members,
 // over TLS and HTTP/2. The server's replies are made beforehand, but it shares the machine.
 func BenchmarkLoad5000Nodes(b *testing.B) {
@@ -80,23 +95,24 @@ func BenchmarkLoad5000Nodes(b *testing.B) {
 		b.ReportMetric(float64(size)/largestCluster, "B/node")
 	}
 	b.Run("kubernetes", func(b *testing.B) {
-		pages, size := map[string][]byte{}, 0
+		pages, size := map[string]http.Handler{}, 0
 		for from, token := 0, ""; from < largestCluster; from += 500 {
 			next := ""
 			if from+500 < largestCluster {
 				next = strconv.Itoa(from + 500)
 			}
-			pages[token] = fmt.Appendf(nil, `{"metadata":{"continue":%q},"items":[%s]}`, next, busyItems(busyKubeNode(), from, from+500))
-			size, token = size+len(pages[token]), next
+			page := fmt.Sprintf(`{"metadata":{"continue":%q},"items":[%s]}`, next, busyItems(busyKubeNode(), from, from+500))
+			pages[token] = compressed(page)
+			size, token = size+len(page), next
 		}
-		server, ca := serve(b, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write(pages[r.FormValue("continue")]) }))
+		server, ca := serve(b, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { pages[r.FormValue("continue")].ServeHTTP(w, r) }))
 		load(b, askKubernetes(b, "server: "+server.URL+", certificate-authority: "+ca.File, "token: t"), size)
 	})
 	b.Run("rancher", func(b *testing.B) {
-		list := []byte(`{"pagination":{"total":5000},"data":[` + busyItems(busyRancherNode(), 0, largestCluster) + `]}`)
+		list := `{"pagination":{"total":5000},"data":[` + busyItems(busyRancherNode(), 0, largestCluster) + `]}`
 		mux := http.NewServeMux()
 		mux.Handle("/", newRancher())
-		mux.HandleFunc("/v3/clusters/local/nodes", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(list) })
+		mux.Handle("/v3/clusters/local/nodes", compressed(list))
 		load(b, askRancher(b, mux, plainToken, "local", ""), len(list))
 	})
 }

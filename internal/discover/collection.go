@@ -79,7 +79,7 @@ func collect[T any](ctx context.Context, c *client, path string, query url.Value
 		}
 		defer body.Close()
 		limited := &io.LimitedReader{R: body, N: maxList - size}
-		p, err := newDecoder(limited).page(item)
+		p, err := newDecoder(newTrimmer(limited)).page(item)
 		if size = maxList - limited.N; size == maxList {
 			err = fmt.Errorf("the list is larger than %d MiB", maxList>>20)
 		}
