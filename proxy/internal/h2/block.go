@@ -113,6 +113,9 @@ func (b *block) add(f hpack.HeaderField) {
 		b.length, b.malformed = int64(n), b.malformed || err != nil
 		return
 	case "cookie": // one field for HTTP/1.1 (RFC 9113, section 8.2.3)
+		if f.Value == "" { // joined, it would leave a blank at the end
+			return
+		}
 		if b.cookies = append(b.cookies, f.Value); len(b.cookies) > 1 {
 			return
 		}

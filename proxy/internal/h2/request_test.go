@@ -25,6 +25,7 @@ func TestRequestAsTheHandlerSeesIt(t *testing.T) {
 			"GET https app.test /  [{b 1} {a } {b 2\t3} {te trailers}] 0 false"},
 		"cookies": {request("GET", "/", "cookie", "a=1", "x", "y", "cookie", "b=2"), true,
 			"GET https app.test /  [{cookie a=1; b=2} {x y}] 0 false"},
+		"empty cookie":   {request("GET", "/", "cookie", "a=1", "cookie", ""), true, "GET https app.test /  [{cookie a=1}] 0 false"},
 		"length":         {request("POST", "/", "content-length", "12"), false, "POST https app.test /  [] 12 true"},
 		"length of zero": {request("POST", "/", "content-length", "0"), true, "POST https app.test /  [] 0 true"},
 		"no length":      {request("POST", "/"), false, "POST https app.test /  [] -1 false"},
