@@ -12,7 +12,9 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"maps"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -50,12 +52,13 @@ type Conn struct {
 	workers, writers sync.WaitGroup
 
 	mu        sync.Mutex
-	streams   map[uint32]*Stream // open or half closed
-	running   int                // handlers, including those whose stream is closed
-	backlog   []*Stream          // open, and waiting for a handler to return
-	spare     []*Stream          // finished, each with a goroutine waiting for the next request
-	lastID    uint32             // the highest stream that the client has opened
-	wasReset  []uint32           // streams lately reset by the server
+	streams   map[uint32]*Stream   // open or half closed
+	running   int                  // handlers, including those whose stream is closed
+	backlog   []*Stream            // open, and waiting for a handler to return
+	spare     []*Stream            // finished, each with a goroutine waiting for the next request
+	staffed   map[*Stream]struct{} // all that have a goroutine
+	lastID    uint32               // the highest stream that the client has opened
+	wasReset  []uint32             // streams lately reset by the server
 	allowance allowance
 
 	received   int   // bytes of the connection's window not given back yet
@@ -106,7 +109,7 @@ var (
 func NewConn(nc net.Conn, o Options) *Conn {
 	c := &Conn{
 		nc: nc, opts: o, start: time.Now(),
-		streams: make(map[uint32]*Stream),
+		streams: make(map[uint32]*Stream), staffed: make(map[*Stream]struct{}),
 		reserve: windowReserve, sendWindow: initialWindow, peerWindow: initialWindow,
 	}
 	c.out.filled.L = &c.mu
@@ -149,15 +152,14 @@ func (c *Conn) Serve() error {
 		_ = c.nc.SetDeadline(time.Now().Add(shortLinger))
 	}
 	c.timer.Stop()
-	var open []*Stream
 	for _, s := range c.streams {
 		s.fail(errClosed)
-		open = append(open, s)
 	}
 	c.retireSpares()
+	running := slices.Collect(maps.Keys(c.staffed)) // some may have outlived their streams
 	c.mu.Unlock()
 
-	for _, s := range open {
+	for _, s := range running {
 		s.cancel()
 	}
 	c.writers.Wait()

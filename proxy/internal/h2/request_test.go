@@ -285,3 +285,15 @@ func TestHandlerHearsThatTheClientLeft(t *testing.T) {
 		})
 	}
 }
+
+// It may still be handing the body to a node that answered early, and has stopped reading.
+func TestHandlerThatOutlivesItsStreamHearsOfTheConnectionsEnd(t *testing.T) {
+	c := dial(t, options(func(s *Stream) {
+		noContent(s)
+		untilCancelled(s)
+	}))
+	c.head(1, true, request("GET", "/"))
+	c.getsHead(1, "204")
+	c.server.Close()
+	c.must(receive(t, c.served))
+}

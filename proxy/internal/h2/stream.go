@@ -89,6 +89,7 @@ func (s *Stream) start() {
 		return
 	}
 	s.next = make(chan struct{}, 1)
+	s.c.staffed[s] = struct{}{}
 	s.c.workers.Go(s.work)
 }
 
@@ -135,16 +136,21 @@ func (s *Stream) rest() {
 	switch c := s.c; {
 	case s.next == nil:
 	case c.phase >= closing:
-		close(s.next)
+		s.retire()
 	default:
 		c.spare = append(c.spare, s)
 		c.keepTicking()
 	}
 }
 
+func (s *Stream) retire() {
+	delete(s.c.staffed, s)
+	close(s.next)
+}
+
 func (c *Conn) retireSpares() {
 	for _, s := range c.spare {
-		close(s.next)
+		s.retire()
 	}
 	c.spare = nil
 }
