@@ -78,7 +78,7 @@ func (s *site) start(inherit []byte) {
 	s.Set = set
 }
 
-func (s *site) probe(c *probe.Check, ctx context.Context) probe.Result { //nolint:revive // the shape of a method expression
+func (s *site) probe(c *probe.Check, ctx context.Context) probe.Result {
 	s.mu.Lock()
 	s.probes[c.Addr.String()] = append(s.probes[c.Addr.String()], time.Now())
 	outcome, set := s.outcomes[c.Addr.String()]

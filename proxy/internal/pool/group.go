@@ -106,10 +106,20 @@ func (g *group) replace(v *view) {
 	}
 }
 
-// freeze leaves the last view to the requests of an old table, with nothing to wait for.
+// freeze leaves the last view to the requests of an old table. Those that wait for a first
+// result will get none now, and an unchecked node serves them better than an error.
 func (g *group) freeze() {
 	v := *g.view.Load()
 	v.replaced = nil
+	var unchecked []candidate
+	for _, e := range g.members {
+		if e.health != down && e.open() {
+			unchecked = append(unchecked, candidateOf(e))
+		}
+	}
+	if len(v.tiers) == 0 && len(unchecked) > 0 {
+		v.tiers = []*tier{newTier(unchecked, v.hashed)}
+	}
 	g.replace(&v)
 }
 

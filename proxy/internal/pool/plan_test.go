@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -71,6 +72,17 @@ func TestChangedCheckKeepsTheStateUntilItsFirstResult(t *testing.T) {
 		s.wantShares(0, map[string]int{nodeA: 2})
 		pass(config.DefaultTimeout)
 		s.wantState(nodeA, status.Down)
+	})
+}
+
+func TestRequestThatWaitsOutlivesItsRoute(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		s.answer(probe.Dropped, nodeA)
+		s.load(file(web(nodeA), 443))
+		time.AfterFunc(time.Second, func() { s.commit(file(web(nodeA), 80)) })
+		if got := s.request(0, Choice{}).at.Addr().Port(); got != 443 {
+			t.Errorf("it went to port %d", got)
+		}
 	})
 }
 
@@ -204,8 +216,9 @@ func TestNoRequestFailsOrLeaksUnderReloadsAndDrains(t *testing.T) {
 				s.undrain(nodeA)
 			}
 		}
-		for from := requests.Load(); requests.Load() < from+20 && !t.Failed(); {
-			s.Status()
+		// The next reload may come before the first checks, but not before there is an address to check.
+		for from := requests.Load(); !t.Failed() && (requests.Load() < from+20 || s.node("name.test").State != "absent"); {
+			runtime.Gosched()
 		}
 	}
 	done.Store(true)
