@@ -47,6 +47,7 @@ by name, carries websockets through reloads and upgrades, and uses only live nod
 		undrainCommand(),
 		upgradeCommand(),
 		nodesCommand(),
+		caCommand(),
 		versionCommand(),
 	)
 	return root

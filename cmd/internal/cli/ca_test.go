@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"bytes"
+	"crypto/x509"
+	"encoding/pem"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestCAPrintsOneRoot(t *testing.T) {
+	dir := t.TempDir()
+	file, state := filepath.Join(dir, "drover.yaml"), filepath.Join(dir, "state")
+	write := func(rest string) {
+		if err := os.WriteFile(file, []byte("state_dir: state\n"+rest), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	ca := func(want int, args ...string) (stdout, stderr string) {
+		t.Helper()
+		var out, errOut bytes.Buffer
+		if code := Main(t.Context(), "", append([]string{"ca"}, args...), &out, &errOut); code != want {
+			t.Fatalf("ca %v: status %d, want %d: %s", args, code, want, &errOut)
+		}
+		return out.String(), errOut.String()
+	}
+	if _, message := ca(1, "--state-dir", state); !strings.Contains(message, "there is no internal CA") {
+		t.Errorf("with no root and no file: %s", message)
+	}
+
+	write("routes: [{host: a.test, redirect: 'https://b.test', tls: internal}]")
+	if os.Geteuid() == 0 {
+		if err := os.Mkdir(state, 0o700); err != nil || os.Chown(state, 65534, 65534) != nil {
+			t.Fatal("cannot give the folder away", err)
+		}
+		if _, message := ca(1, "-c", file); !strings.Contains(message, "another user's") {
+			t.Errorf("in another user's folder: %s", message)
+		}
+		if err := os.Remove(state); err != nil {
+			t.Fatalf("it wrote to another user's folder: %v", err)
+		}
+	}
+	first, _ := ca(0, "-c", file)
+	block, rest := pem.Decode([]byte(first))
+	if block == nil || len(rest) > 0 {
+		t.Fatalf("want one PEM block and nothing else, got %q", first)
+	}
+	if root, err := x509.ParseCertificate(block.Bytes); err != nil || !root.IsCA {
+		t.Fatalf("not a CA's certificate (%v)", err)
+	}
+
+	write("routes: half-edited")
+	for _, args := range [][]string{{"-c", file}, {"--state-dir", state}} {
+		if again, _ := ca(0, args...); again != first {
+			t.Errorf("ca %v printed another root", args)
+		}
+	}
+}
