@@ -58,7 +58,7 @@ func nodesCommand() *cobra.Command {
 		Short: "Ask discovery now, and say why each node is in or out",
 		Long: `Asks Rancher or Kubernetes for each pool's nodes, and shows which filter leaves a node out.
 It needs no running drover and checks no node's health: "drover status" shows that.
-The exit status is 1 if a source fails or leaves its pool with no member.`,
+The exit status is 1 if a source fails, leaves its pool with no member, or lacks a port that a route names.`,
 		Example: "  drover nodes\n  drover nodes apps --json",
 		Args:    cobra.MaximumNArgs(1),
 	}
@@ -83,6 +83,7 @@ The exit status is 1 if a source fails or leaves its pool with no member.`,
 					listings[i].addReport(pool.Discover, report, err)
 				}
 				listings[i].addWritten(pool)
+				listings[i].checkPortNames(cfg.Routes)
 			})
 		}
 		asking.Wait()
@@ -153,6 +154,23 @@ func (l *poolListing) addWritten(pool config.Pool) {
 			n.Seed, n.Reason = true, "is used while no discovered member is up"
 		}
 		l.Nodes = append(l.Nodes, n)
+	}
+}
+
+// checkPortNames finds what "check" cannot know: a route that names a port which the service lacks.
+func (l *poolListing) checkPortNames(routes []config.Route) {
+	var names []string
+	for _, p := range l.Ports {
+		names = append(names, p.Name)
+	}
+	for _, r := range routes {
+		if l.Error == "" && r.To.Pool == l.Name && r.To.PortName != "" && !slices.Contains(names, r.To.PortName) {
+			l.Error = fmt.Sprintf("the route on line %d names the port %q, which is not a TCP node port of the service", r.Line, r.To.PortName)
+			l.Fix = "use one of: " + strings.Join(names, ", ")
+			if slices.Contains(names, "") {
+				l.Fix = "the service's one port has no name, so leave the port out"
+			}
+		}
 	}
 }
 
