@@ -1,5 +1,5 @@
 // Package kube runs a real Kubernetes API server, with etcd, for a test. As in RKE2 and k3s,
-// anonymous requests are refused and RBAC is on. There are no kubelets and no controllers.
+// anonymous requests are refused and RBAC is on. There are no kubelets.
 package kube
 
 import (
@@ -31,6 +31,7 @@ type Server struct {
 	t       testing.TB
 	dir     string
 	args    []string
+	signer  string // the key of service accounts' tokens
 	process *rig.Process
 	client  *http.Client
 }
@@ -51,6 +52,7 @@ func Start(t testing.TB, names ...string) *Server {
 		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
 
 	serving, accounts := s.CA.Issue(t, append([]string{"127.0.0.1", "localhost"}, names...)...), s.CA.Issue(t, "accounts")
+	s.signer = accounts.KeyFile
 	s.args = []string{
 		"--etcd-servers=" + etcd, "--bind-address=127.0.0.1", fmt.Sprint("--secure-port=", port),
 		"--tls-cert-file=" + serving.CertFile, "--tls-private-key-file=" + serving.KeyFile,
@@ -66,6 +68,13 @@ func Start(t testing.TB, names ...string) *Server {
 	s.Must("POST", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", `{"metadata": {"name": "admin-certificate"},
 		"roleRef": {"kind": "ClusterRole", "name": "cluster-admin"}, "subjects": [{"kind": "User", "name": "admin"}]}`)
 	return s
+}
+
+// FillTokenSecrets starts the one controller that puts tokens in service accounts' Secrets.
+func (s *Server) FillTokenSecrets() {
+	s.t.Helper()
+	rig.Start(s.t, "kube-controller-manager", "--kubeconfig="+s.Kubeconfig(s.URL, AdminToken), "--secure-port=0", "--leader-elect=false",
+		"--controllers=serviceaccount-token-controller", "--service-account-private-key-file="+s.signer, "--root-ca-file="+s.CA.File)
 }
 
 // Kill ends the API server at once, as a crash would. etcd keeps its data.
