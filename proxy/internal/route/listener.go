@@ -1,0 +1,116 @@
+package route
+
+import (
+	"crypto/tls"
+	"strings"
+	"sync/atomic"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/proxy/internal/metrics"
+)
+
+// A Listener is the sites of one address.
+type Listener struct {
+	config.Listener
+	Port     uint16
+	Metrics  *metrics.Route // counts what reaches no route
+	Secure   *Listener      // on the http listener, the https listener whose hosts it redirects
+	Fallback *Site
+
+	sites      map[string]*Site // exact names
+	wild, deep map[string]*Site // by what follows "*." and "**."
+}
+
+// A Site is the routes of one host pattern on one listener.
+type Site struct {
+	Pattern   string // "" for the fallback
+	TLS       config.TLS
+	Authority *Authority
+	Stream    *Route // set for tcp://, and then it is the only route
+
+	// Handshake is kept here by whoever ends TLS, so that it goes when the Table does.
+	Handshake atomic.Pointer[tls.Config]
+
+	root    *Route
+	paths   map[string]*Route
+	longest int // of the keys of paths
+	guarded bool
+}
+
+func (l *Listener) site(pattern string, settings config.TLS, authority *Authority) *Site {
+	s := &Site{Pattern: pattern, TLS: settings, Authority: authority}
+	if pattern == "" {
+		if l.Fallback == nil {
+			l.Fallback = s
+		}
+		return l.Fallback
+	}
+	sites, key := &l.sites, pattern
+	if rest, ok := strings.CutPrefix(pattern, "**."); ok {
+		sites, key = &l.deep, rest
+	} else if rest, ok := strings.CutPrefix(pattern, "*."); ok {
+		sites, key = &l.wild, rest
+	}
+	if *sites == nil {
+		*sites = map[string]*Site{}
+	}
+	if (*sites)[key] == nil {
+		(*sites)[key] = s
+	}
+	return (*sites)[key]
+}
+
+// Name turns a host without its port into the form that lookups take.
+func Name(host string) string {
+	if len(host) > 2 && host[0] == '[' {
+		host = host[1 : len(host)-1]
+	}
+	return strings.ToLower(strings.TrimSuffix(host, "."))
+}
+
+// Named returns the site whose pattern fits name best, or nil.
+func (l *Listener) Named(name string) *Site {
+	if s := l.sites[name]; s != nil {
+		return s
+	}
+	first, parent, _ := strings.Cut(name, ".")
+	if first == "" {
+		return nil
+	}
+	if s := l.wild[parent]; s != nil {
+		return s
+	}
+	for ; parent != "" && l.deep != nil; _, parent, _ = strings.Cut(parent, ".") {
+		if s := l.deep[parent]; s != nil {
+			return s
+		}
+	}
+	return nil
+}
+
+// Site is Named, or else the fallback, which may be nil too.
+func (l *Listener) Site(name string) *Site {
+	if s := l.Named(name); s != nil {
+		return s
+	}
+	return l.Fallback
+}
+
+// Passthrough reports whether the site's bytes reach its nodes untouched.
+func (s *Site) Passthrough() bool { return s.Stream != nil && s.TLS.Mode == config.TLSOff }
+
+// Redirected returns the https site to which the http listener l sends a request for name, or nil.
+// A route of l's own for that name and path comes first, and is for the caller to try.
+func (l *Listener) Redirected(name string) *Site {
+	if l.Secure == nil {
+		return nil
+	}
+	s := l.Secure.Named(name)
+	switch {
+	case s == nil && l.Fallback == nil:
+		return l.Secure.Fallback
+	case s != nil && s.Passthrough() && l.Fallback != nil && l.Fallback.Stream != nil:
+		return nil // the nodes have its certificate, and so its port 80 too
+	}
+	return s
+}

@@ -1,0 +1,45 @@
+package route
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/drover-lb/drover/proxy/internal/pool"
+)
+
+// Sweep is the time over which tunnels and streams are closed when the table no longer leads to them.
+const Sweep = 30 * time.Second
+
+// An Origin is how a tunnel or a stream came to its node: what a later table is asked, to see if it may stay.
+// It is part of the hand-over format.
+type Origin struct {
+	Listener string     `json:"listener"`
+	Name     string     `json:"name,omitempty"` // from Host or SNI
+	Path     string     `json:"path,omitempty"` // as it came, without the query; "" at L4
+	Client   netip.Addr `json:"client,omitzero"`
+	Verified bool       `json:"verified,omitempty"` // the client showed a certificate that a client_ca accepted
+}
+
+// Follow returns the route by which o still leads to e, or nil.
+func (t *Table) Follow(o *Origin, e *pool.Endpoint) *Route {
+	l := t.listeners[o.Listener]
+	if l == nil {
+		return nil
+	}
+	s := l.Site(o.Name)
+	if o.Path == "" && l.Secure != nil {
+		s = l.Fallback // the http listener's tcp:// route takes connections, whatever their first request named
+	}
+	// A client_ca whose file has changed is most often being rotated, so only a client that no CA verified must go.
+	if s == nil || s.Authority != nil && !o.Verified {
+		return nil
+	}
+	r, allowed := s.Stream, s.Stream != nil && s.Stream.Allows(o.Client)
+	if o.Path != "" {
+		r, allowed = s.Match(o.Path, o.Client)
+	}
+	if !allowed || r.Target == nil || !r.Target.Leads(e) {
+		return nil
+	}
+	return r
+}

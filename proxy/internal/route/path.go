@@ -1,0 +1,42 @@
+package route
+
+import (
+	"net/url"
+	"path"
+	"strings"
+)
+
+// Clean is the path by which a target is routed: without its query, decoded, and with no dot segments or empty ones.
+func Clean(target string) string {
+	p, _, _ := strings.Cut(target, "?")
+	if isPlain(p) {
+		return p
+	}
+	return path.Clean(decode(p))
+}
+
+// isPlain reports whether every server reads p as it stands.
+func isPlain(p string) bool {
+	return !strings.ContainsAny(p, `%;\`) && !strings.Contains(p, "//") && !strings.Contains(p, "/.")
+}
+
+func decode(p string) string {
+	if decoded, err := url.PathUnescape(p); err == nil {
+		return decoded
+	}
+	return p
+}
+
+// readings are the other paths that a server may take p for. Go's routers and Rancher resolve
+// no dots, some servers resolve them before they decode or keep an encoded slash inside its
+// segment, Java's drop ";parameters", and Windows takes a backslash for a slash.
+func readings(p string) []string {
+	decoded := decode(p)
+	keptSlashes := decode(strings.NewReplacer("%2F", "%252F", "%2f", "%252F").Replace(p))
+	segments := strings.Split(strings.ReplaceAll(decoded, `\`, "/"), "/")
+	for i := range segments {
+		segments[i], _, _ = strings.Cut(segments[i], ";")
+	}
+	lax := strings.Join(segments, "/")
+	return []string{p, decoded, "/" + strings.TrimLeft(decoded, "/"), decode(path.Clean(p)), path.Clean(keptSlashes), lax, path.Clean(lax)}
+}

@@ -1,0 +1,86 @@
+package route
+
+import (
+	"net/netip"
+	"strings"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/proxy/internal/metrics"
+	"github.com/drover-lb/drover/proxy/internal/pool"
+)
+
+// A Route is one configured route for one of its hosts.
+type Route struct {
+	*config.Route
+	Target  *pool.Target // nil for a redirect
+	Metrics *metrics.Route
+}
+
+// Allows applies allow and deny. A client whose address is not known passes only if there is neither.
+func (r *Route) Allows(client netip.Addr) bool {
+	if len(r.Allow) == 0 && len(r.Deny) == 0 {
+		return true
+	}
+	return client.IsValid() && !Contains(r.Deny, client) && (len(r.Allow) == 0 || Contains(r.Allow, client))
+}
+
+func (s *Site) add(r *Route) {
+	s.guarded = s.guarded || len(r.Allow) > 0 || len(r.Deny) > 0
+	switch {
+	case r.To.Scheme == config.TCP:
+		s.Stream = r
+	case r.Path == "/":
+		s.root = r
+	default:
+		if s.paths == nil {
+			s.paths = map[string]*Route{}
+		}
+		s.paths[r.Path], s.longest = r, max(s.longest, len(r.Path))
+	}
+}
+
+// Match returns the route for a request's target, or nil, and whether the client may use it.
+//
+// The target is forwarded as it came, and nodes differ in how they read dots, escapes and the
+// like. So the client must be allowed on every route to which some reading of the path leads.
+func (s *Site) Match(target string, client netip.Addr) (r *Route, allowed bool) {
+	if s.paths == nil {
+		return s.root, s.root != nil && s.root.Allows(client)
+	}
+	path, _, _ := strings.Cut(target, "?")
+	if r = s.prefix(Clean(path)); r == nil || !r.Allows(client) {
+		return r, false
+	}
+	if s.guarded && !isPlain(path) {
+		for _, reading := range readings(path) {
+			if other := s.prefix(reading); other != nil && !other.Allows(client) {
+				return other, false
+			}
+		}
+	}
+	return r, true
+}
+
+func (s *Site) prefix(path string) *Route {
+	if len(path) > s.longest {
+		path = path[:max(0, strings.LastIndexByte(path[:s.longest+1], '/'))]
+	}
+	for ; path != ""; path = path[:max(0, strings.LastIndexByte(path, '/'))] {
+		if r := s.paths[path]; r != nil {
+			return r
+		}
+	}
+	return s.root
+}
+
+// Challenge returns the route whose nodes get the site's ACME challenges that are not drover's, or nil.
+func (s *Site) Challenge(target string) *Route {
+	r := s.Stream
+	if r == nil {
+		r = s.prefix(target)
+	}
+	if r == nil || r.Target == nil {
+		return nil
+	}
+	return r
+}

@@ -1,0 +1,142 @@
+// Package route is the immutable Table that leads from a listener, a name and a path to a Route.
+package route
+
+import (
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net/netip"
+	"strings"
+	"sync/atomic"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/pemfile"
+	"github.com/drover-lb/drover/proxy/internal/metrics"
+	"github.com/drover-lb/drover/proxy/internal/pool"
+)
+
+// Live is the Table in force. A reload swaps it, and every request reads it anew.
+type Live = atomic.Pointer[Table]
+
+// A Table is one configuration, ready for lookups.
+type Table struct {
+	Config    *config.Config
+	Labels    []string // of every route's and listener's metrics
+	listeners map[string]*Listener
+}
+
+// Listener returns nil if a reload has removed the listener.
+func (t *Table) Listener(name string) *Listener { return t.listeners[name] }
+
+// Trusts reports whether a peer's X-Forwarded-* headers are believed.
+func (t *Table) Trusts(peer netip.Addr) bool { return Contains(t.Config.TrustedProxies, peer) }
+
+// Contains reports whether addr is in one of the networks.
+func Contains(networks []netip.Prefix, addr netip.Addr) bool {
+	for _, network := range networks {
+		if network.Contains(addr) {
+			return true
+		}
+	}
+	return false
+}
+
+// Build makes the Table of cfg, whose listeners have the addresses that are really bound.
+func Build(cfg *config.Config, plan *pool.Plan, m *metrics.Metrics) (*Table, error) {
+	t := &Table{Config: cfg, listeners: map[string]*Listener{}}
+	counters := func(label string) *metrics.Route {
+		t.Labels = append(t.Labels, label)
+		return m.Route(label)
+	}
+	for _, c := range cfg.Listeners {
+		l := &Listener{Listener: c, Metrics: counters(c.Name), sites: map[string]*Site{}}
+		if addr, err := netip.ParseAddrPort(c.Address); err == nil {
+			l.Port = addr.Port()
+		}
+		t.listeners[c.Name] = l
+	}
+	if plain := t.listeners[config.HTTPListener]; plain != nil {
+		plain.Secure = t.listeners[config.HTTPSListener]
+	}
+
+	authorities := map[string]*Authority{}
+	for i := range cfg.Routes {
+		c := &cfg.Routes[i]
+		authority := authorities[c.TLS.ClientCA]
+		if authority == nil && c.TLS.ClientCA != "" {
+			var err error
+			if authority, err = readAuthority(c.TLS.ClientCA); err != nil {
+				return nil, fmt.Errorf("%s:%d: client_ca: %w", cfg.File, c.Line, err)
+			}
+			authorities[c.TLS.ClientCA] = authority
+		}
+		var target *pool.Target
+		if c.Redirect == "" {
+			target = plan.Target(c)
+		}
+		patterns := c.Hosts
+		if len(patterns) == 0 {
+			patterns = []string{""}
+		}
+		for _, pattern := range patterns {
+			r := &Route{Route: c, Target: target, Metrics: counters(label(c, pattern))}
+			t.listeners[c.Listener].site(pattern, c.TLS, authority).add(r)
+		}
+	}
+	return t, nil
+}
+
+// label is the configured host, or else the listener, and the path unless it is the root.
+func label(c *config.Route, pattern string) string {
+	if pattern == "" {
+		pattern = c.Listener
+	}
+	return pattern + strings.TrimSuffix(c.Path, "/")
+}
+
+// An Authority is a route's client_ca.
+type Authority struct {
+	Roots *x509.CertPool
+	sum   [sha256.Size]byte
+}
+
+func readAuthority(file string) (*Authority, error) {
+	roots, err := pemfile.Certificates(file)
+	if err != nil {
+		return nil, err
+	}
+	a, all := &Authority{Roots: x509.NewCertPool()}, []byte(nil)
+	for _, root := range roots {
+		a.Roots.AddCert(root)
+		all = append(all, root.Raw...)
+	}
+	a.sum = sha256.Sum256(all)
+	return a, nil
+}
+
+// Security is what a connection's handshake established. Its zero value is no TLS.
+type Security struct {
+	Version  uint16
+	ClientCA [sha256.Size]byte // stands for the roots that verified the client; zero if none did
+}
+
+// Security is what a handshake of this version with s establishes.
+func (s *Site) Security(version uint16) Security {
+	if s.Authority == nil {
+		return Security{Version: version}
+	}
+	return Security{version, s.Authority.sum}
+}
+
+// Accepts reports whether a connection meets what s asks of its own. One that was made for
+// another name, or before a reload, may not, and its requests are misdirected (RFC 9110, section 7.4).
+func (s *Site) Accepts(c Security) bool {
+	if s.TLS.Mode == config.TLSOff {
+		return c.Version == 0
+	}
+	return c.Version >= max(s.TLS.MinVersion, tls.VersionTLS10) && (s.Authority == nil || s.Authority.sum == c.ClientCA)
+}
+
+// Verified reports whether a client_ca accepted the client.
+func (c Security) Verified() bool { return c.ClientCA != [sha256.Size]byte{} }

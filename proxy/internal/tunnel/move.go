@@ -1,0 +1,194 @@
+package tunnel
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/drover-lb/drover/proxy/internal/pool"
+	"github.com/drover-lb/drover/proxy/internal/route"
+	"github.com/drover-lb/drover/proxy/internal/sock"
+)
+
+// A Record is all that another process needs to carry on a tunnel, beside its two descriptors.
+// It is part of the hand-over format.
+type Record struct {
+	Kind   string       `json:"kind"`
+	Origin route.Origin `json:"origin"`
+	Pool   string       `json:"pool"`
+	Node   string       `json:"node"`
+	Port   uint16       `json:"port"`
+	Opened time.Time    `json:"opened"`
+	Sides  [2]Half      `json:"sides"` // the client's, then the node's
+}
+
+// A Half is one connection of a Record. It has no half-close flag: a socket that has
+// reached its end says so to every reader, and shutting its peer down again does no harm.
+type Half struct {
+	Unsent []byte `json:"unsent,omitempty"` // to go to it before anything else
+	Cursor Cursor `json:"cursor,omitzero"`  // in what it sends
+	Bytes  int64  `json:"bytes"`            // that it has sent so far
+}
+
+// An Offer is paused tunnels that another process may take. Settle must follow.
+type Offer struct {
+	Records []Record
+	FDs     []int // two for each record
+	tunnels []*Tunnel
+}
+
+// maxOfferBytes ends an offer early, so that backed-up tunnels make no huge message.
+const maxOfferBytes = 8 << 20
+
+// Offer pauses up to limit tunnels. One that is closing stays, as it has only seconds left.
+func (s *Set) Offer(limit int) *Offer {
+	s.mu.Lock()
+	all := slices.Collect(maps.Keys(s.tunnels))
+	s.mu.Unlock()
+	o, size := new(Offer), 0
+	for _, t := range all {
+		if len(o.tunnels) == limit || size > maxOfferBytes {
+			break
+		}
+		if record, fds, err := t.pause(); err == nil {
+			o.Records, o.FDs, o.tunnels = append(o.Records, record), append(o.FDs, fds...), append(o.tunnels, t)
+			size += len(record.Sides[0].Unsent) + len(record.Sides[1].Unsent) + len(record.Origin.Path)
+		}
+	}
+	return o
+}
+
+// Settle lets go of the tunnels if they were taken, and otherwise carries on with them.
+func (o *Offer) Settle(taken bool) {
+	closeAll(o.FDs)
+	for _, t := range o.tunnels {
+		t.mu.Lock()
+		if t.paused = false; taken {
+			t.close(pool.Moved)
+		}
+		t.step()
+		t.mu.Unlock()
+	}
+}
+
+func closeAll(fds []int) {
+	for _, fd := range fds {
+		_ = unix.Close(fd)
+	}
+}
+
+var errClosing = errors.New("the tunnel is closing")
+
+func (t *Tunnel) pause() (r Record, fds []int, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.phase != open || t.asked.Load() != 0 || t.client.deaf || t.node.deaf {
+		return r, nil, errClosing
+	}
+	defer t.step() // if it stays, its new sides may have news already
+	at := t.endpoint.Place()
+	r = Record{Kind: t.kind.String(), Origin: t.origin, Pool: at.Pool, Node: at.Node, Port: at.Port, Opened: t.opened}
+	relayed := false
+	for i, s := range [...]*side{&t.client, &t.node} {
+		if s.TLS != nil || s.tied {
+			err = t.split(s, !relayed)
+			relayed = true
+		}
+		fd := -1
+		if err == nil {
+			r.Sides[i] = Half{Cursor: s.cursor, Bytes: s.bytes}
+			r.Sides[i].Unsent, err = s.Raw.Unsent()
+		}
+		if err == nil {
+			fd, err = s.Raw.Dup()
+		}
+		if err != nil {
+			closeAll(fds)
+			return r, nil, err
+		}
+		fds = append(fds, fd)
+	}
+	t.paused = true
+	return r, fds, nil
+}
+
+// split puts a socket pair in the place of s, whose state cannot leave this process, and starts
+// a relay between the pair and s. The tunnel is then two plain sockets, like any other.
+func (t *Tunnel) split(s *side, counts bool) error {
+	inner, outer, err := s.Raw.Pair()
+	if err != nil {
+		return err
+	}
+	other := &t.client
+	if s == other {
+		other = &t.node
+	}
+	kept := side{Stream: s.Stream, cursor: s.cursor}
+	pair := side{Stream: sock.Stream{Raw: outer}, cursor: other.cursor}
+	relay := &Tunnel{set: t.set, kind: t.kind, opened: t.opened}
+	relay.mu.Lock()
+	defer relay.mu.Unlock()
+	if s == &t.client {
+		relay.join(kept, pair)
+	} else {
+		relay.join(pair, kept)
+		t.raw.Store(inner)
+	}
+
+	// The pair has seen neither end yet. The relay reads an end of s anew, and the next step passes on the other's.
+	*s = side{Stream: sock.Stream{Raw: inner}, cursor: s.cursor, bytes: s.bytes}
+	other.stopped = false
+	inner.Unblock()
+	inner.Watch(t)
+
+	t.set.mu.Lock()
+	t.set.relays[relay] = counts
+	t.set.mu.Unlock()
+	t.set.start(relay)
+	return nil
+}
+
+// EndRelays closes all but keep of the tunnels that still pass through this process.
+func (s *Set) EndRelays(keep int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for relay, counts := range s.relays {
+		if !counts || relay.asked.Load() != 0 {
+			continue
+		}
+		if keep--; keep < 0 {
+			relay.End(pool.Stopped)
+		}
+	}
+}
+
+// Adopt carries on a tunnel of an older process, between two connections that it owns from now on.
+// It must not run beside a sweep, which would ask the tunnel for an endpoint that it does not know yet.
+func (s *Set) Adopt(r *Record, client, node *sock.Conn, pools *pool.Set) {
+	t := &Tunnel{set: s, kind: pool.Upgrade, origin: r.Origin, opened: time.Now().Add(-time.Since(r.Opened))}
+	for _, kind := range [...]pool.Kind{pool.Websocket, pool.TCP} {
+		if r.Kind == kind.String() {
+			t.kind = kind
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.active = time.Since(t.opened)
+	t.heard.Store(int64(t.active))
+	t.join(side{Stream: sock.Stream{Raw: client}}, side{Stream: sock.Stream{Raw: node}})
+	for i, s := range [...]*side{&t.client, &t.node} {
+		s.cursor, s.bytes = r.Sides[i].Cursor, r.Sides[i].Bytes
+		if _, err := s.Write(r.Sides[i].Unsent); err != nil {
+			t.lose(s)
+		}
+	}
+	pools.Adopt(&t.lease, t, pool.Place{Pool: r.Pool, Node: r.Node, Port: r.Port}, t.kind, route.Clean(r.Origin.Path))
+	t.endpoint = t.lease.Endpoint()
+	if via := s.table.Load().Follow(&t.origin, t.endpoint); via != nil {
+		t.metrics, t.idle = via.Metrics, via.Timeouts.Idle
+	}
+	s.start(t)
+}
