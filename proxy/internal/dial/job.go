@@ -108,6 +108,9 @@ func (j *Job) fail(lease *pool.Lease, cause pool.Cause, err error) error {
 	return j.failed
 }
 
+// Address is where the node being tried is reached.
+func (j *Job) Address() netip.AddrPort { return j.address(j.Lease) }
+
 func (j *Job) address(lease *pool.Lease) netip.AddrPort {
 	addr := lease.Endpoint().Addr()
 	if j.Port != 0 {

@@ -2,8 +2,6 @@ package tunnel
 
 import (
 	"errors"
-	"maps"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -45,12 +43,20 @@ const maxOfferBytes = 8 << 20
 
 // Offer pauses up to limit tunnels. One that is closing stays, as it has only seconds left.
 func (s *Set) Offer(limit int) *Offer {
+	some := make([]*Tunnel, 0, limit)
 	s.mu.Lock()
-	all := slices.Collect(maps.Keys(s.tunnels))
+	for t := range s.tunnels {
+		if len(some) == limit {
+			break
+		}
+		if t.asked.Load() == 0 {
+			some = append(some, t)
+		}
+	}
 	s.mu.Unlock()
 	o, size := new(Offer), 0
-	for _, t := range all {
-		if len(o.tunnels) == limit || size > maxOfferBytes {
+	for _, t := range some {
+		if size > maxOfferBytes {
 			break
 		}
 		if record, fds, err := t.pause(); err == nil {

@@ -1,0 +1,105 @@
+// Package forward carries HTTP requests to nodes, and their replies back.
+// HTTP/1.1 and HTTP/2 clients both enter here, and share one exchange.
+package forward
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/drover-lb/drover/proxy/internal/dial"
+	"github.com/drover-lb/drover/proxy/internal/http1"
+	"github.com/drover-lb/drover/proxy/internal/logs"
+	"github.com/drover-lb/drover/proxy/internal/route"
+	"github.com/drover-lb/drover/proxy/internal/tunnel"
+	"github.com/drover-lb/drover/tls/certs"
+)
+
+// A Forwarder serves all the HTTP connections of a process.
+type Forwarder struct {
+	table   *route.Live
+	tunnels *tunnel.Set
+	certs   *certs.Manager
+	logs    *logs.Logs
+
+	buffers   http1.Buffers
+	exchanges sync.Pool
+	idle      []idleConns // shared out among clients, so that no lock is common to all requests
+	turn      atomic.Uint32
+
+	quiet atomic.Int64 // once draining: how long an idle connection is kept, as a Duration
+
+	mu      sync.Mutex
+	clients map[drainer]struct{}
+}
+
+// A drainer is a client's connection.
+type drainer interface {
+	// drain has it end as soon as that loses no request.
+	drain()
+}
+
+// New returns a Forwarder. Its owner calls Tidy about once a second, and DropIdle at the end.
+func New(table *route.Live, tunnels *tunnel.Set, c *certs.Manager, l *logs.Logs) *Forwarder {
+	return &Forwarder{
+		table: table, tunnels: tunnels, certs: c, logs: l,
+		idle: make([]idleConns, 4*runtime.GOMAXPROCS(0)), clients: map[drainer]struct{}{},
+	}
+}
+
+// A Peer is a client's connection, as far as its requests need to know it.
+type Peer struct {
+	dial.Client
+	Listener string
+	Security route.Security
+
+	address string // Remote's, as text
+	shard   int
+	// own holds connections that began with this client's PROXY header, and so can serve no other.
+	own idleConns
+}
+
+// admit registers a connection until the returned function is called.
+func (f *Forwarder) admit(p *Peer, c drainer) (leave func()) {
+	p.address, p.shard = p.Remote.Addr().String(), int(f.turn.Add(1)%uint32(len(f.idle)))
+	f.mu.Lock()
+	f.clients[c] = struct{}{}
+	f.mu.Unlock()
+	if f.draining() {
+		c.drain()
+	}
+	return func() {
+		f.mu.Lock()
+		delete(f.clients, c)
+		f.mu.Unlock()
+		p.own.drop()
+	}
+}
+
+// Drain ends every connection, later ones too, without failing a request. HTTP/1.1 can say so
+// only in a reply, so a connection that was used less than quiet ago is left for one more request.
+func (f *Forwarder) Drain(quiet time.Duration) {
+	f.quiet.Store(int64(quiet))
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for c := range f.clients {
+		c.drain()
+	}
+}
+
+func (f *Forwarder) draining() bool { return f.quiet.Load() != 0 }
+
+// Tidy closes the idle connections to nodes that are too old, or of no more use.
+func (f *Forwarder) Tidy() {
+	for i := range f.idle {
+		f.idle[i].tidy(time.Now())
+	}
+}
+
+// DropIdle closes all idle connections to nodes.
+func (f *Forwarder) DropIdle() {
+	for i := range f.idle {
+		f.idle[i].drop()
+	}
+}

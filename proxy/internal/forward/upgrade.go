@@ -1,0 +1,78 @@
+package forward
+
+import (
+	"crypto/rand"
+	"crypto/sha1"
+	"encoding/base64"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/drover-lb/drover/proxy/internal/http1"
+	"github.com/drover-lb/drover/proxy/internal/pool"
+	"github.com/drover-lb/drover/proxy/internal/tunnel"
+)
+
+const (
+	websocketKey    = "Sec-WebSocket-Key"
+	websocketAccept = "Sec-WebSocket-Accept"
+)
+
+// askWebsocket turns HTTP/2's request for a websocket into HTTP/1.1's (RFC 8441, section 5).
+func (x *exchange) askWebsocket() {
+	var nonce [16]byte
+	rand.Read(nonce[:])
+	x.req.Method, x.req.Length, x.req.HasLength, x.req.Upgrade, x.upgrade = http.MethodGet, 0, false, true, "websocket"
+	x.req.Fields = slices.DeleteFunc(x.req.Fields, func(f http1.Field) bool { return f.Is(websocketKey) })
+	x.req.Fields = append(x.req.Fields, http1.Field{Name: websocketKey, Value: base64.StdEncoding.EncodeToString(nonce[:])})
+}
+
+// checkUpgrade refuses a reply that would leave client and node speaking different protocols.
+func (x *exchange) checkUpgrade() error {
+	switched, bridged := x.reply.Status == http.StatusSwitchingProtocols, x.upgrade != "" && x.protocol == protocol2
+	if !switched {
+		if bridged && x.reply.Status < http.StatusMultipleChoices {
+			return &http1.Error{Cause: "the node answered a websocket request with a plain 2xx, which HTTP/2 would take for an open websocket"}
+		}
+		return nil
+	}
+	if protocol, _ := http1.Get(x.reply.Fields, "Upgrade"); !lists(x.upgrade, protocol) { // RFC 9110, section 7.8
+		return &http1.Error{Cause: "the node switched to a protocol that was not asked for"}
+	}
+	if bridged { // drover made the key, so it must check the proof (RFC 6455, section 4.1)
+		key, _ := http1.Get(x.fields, websocketKey)
+		sum := sha1.Sum([]byte(key + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"))
+		if proof, _ := http1.Get(x.reply.Fields, websocketAccept); proof != base64.StdEncoding.EncodeToString(sum[:]) {
+			return &http1.Error{Cause: "the node's " + websocketAccept + " is wrong"}
+		}
+	}
+	return nil
+}
+
+// switchProtocols passes on the 101 in x.reply, and leaves both connections to a tunnel.
+func (x *exchange) switchProtocols(n *node1) error {
+	if x.uploading != nil {
+		<-x.uploading // the new protocol begins only after the body
+	}
+	if x.uploadErr != nil {
+		return x.uploadErr
+	}
+	if err := x.detach(); err != nil {
+		return err
+	}
+	protocol, _ := http1.Get(x.reply.Fields, "Upgrade")
+	x.prepareReply()
+	client, err := x.client.switchTo(x.reply.Reason, x.out, protocol)
+	if err != nil {
+		return err
+	}
+	x.metrics.Request(http.StatusSwitchingProtocols, x.touch()) // the tunnel writes the access log's line
+
+	kind := pool.Upgrade
+	if strings.EqualFold(protocol, "websocket") {
+		kind = pool.Websocket
+	}
+	x.f.tunnels.Open(kind, x.origin(), x.route, x.job.Lease, client, tunnel.End{Stream: n.Stream, Early: n.reader.Buffered()})
+	n.reader.Release()
+	return nil
+}
