@@ -74,7 +74,8 @@ func (x *exchange) fail(err error) {
 	case failed == nil && errors.As(err, &bad):
 		status, cause = bad.Status, bad.Cause
 	}
-	if status >= http.StatusInternalServerError && bad == nil || failed != nil {
+	// A pool says by itself when it has no node left.
+	if noNode == nil && (status >= http.StatusInternalServerError && bad == nil || failed != nil) {
 		level := slog.LevelWarn
 		if x.status != 0 && errors.Is(err, errEnded) {
 			level = slog.LevelDebug // a stream that a drain closes

@@ -94,7 +94,7 @@ func (c *client1) serve(x *exchange) (fallback, unread bool) {
 		c.last = true
 		return false, false
 	}
-	l := x.table.Listener(c.peer.Listener)
+	l := x.table.Listener(c.peer.Bound)
 	if l != nil && l.Protocol != config.ProtocolTLS && c.stream.TLS == nil && l.Fallback != nil && l.Fallback.Stream != nil {
 		if name := hostName(x.req.Host); l.Named(name) == nil && l.Redirected(name) == nil {
 			return true, false

@@ -15,7 +15,7 @@ import (
 
 // serve answers the request in x.req, by itself or through a node.
 func (x *exchange) serve() {
-	l := x.table.Listener(x.peer.Listener)
+	l := x.table.Listener(x.peer.Bound)
 	if l == nil {
 		x.misdirected()
 		return
@@ -92,7 +92,7 @@ func (x *exchange) lastHop() bool {
 
 func (x *exchange) origin() route.Origin {
 	path, _, _ := strings.Cut(x.req.Target, "?")
-	return route.Origin{Listener: x.peer.Listener, Name: x.name, Path: path, Client: x.from, Verified: x.peer.Security.Verified()}
+	return route.Origin{Listener: x.peer.Listener, Bound: x.peer.Bound, Name: x.name, Path: path, Client: x.from, Verified: x.peer.Security.Verified()}
 }
 
 // secureURL is the request's URL on the https listener.

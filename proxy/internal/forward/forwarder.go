@@ -3,6 +3,7 @@
 package forward
 
 import (
+	"net/netip"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -52,6 +53,7 @@ func New(table *route.Live, tunnels *tunnel.Set, c *certs.Manager, l *logs.Logs)
 type Peer struct {
 	dial.Client
 	Listener string
+	Bound    netip.AddrPort // the listener's address
 	Security route.Security
 
 	address string // Remote's, as text

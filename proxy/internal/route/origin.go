@@ -13,16 +13,17 @@ const Sweep = 30 * time.Second
 // An Origin is how a tunnel or a stream came to its node: what a later table is asked, to see if it may stay.
 // It is part of the hand-over format.
 type Origin struct {
-	Listener string     `json:"listener"`
-	Name     string     `json:"name,omitempty"` // from Host or SNI
-	Path     string     `json:"path,omitempty"` // as it came, without the query; "" at L4
-	Client   netip.Addr `json:"client,omitzero"`
-	Verified bool       `json:"verified,omitempty"` // the client showed a certificate that a client_ca accepted
+	Listener string         `json:"listener"` // its name at the time, for the access log
+	Bound    netip.AddrPort `json:"bound"`
+	Name     string         `json:"name,omitempty"` // from Host or SNI
+	Path     string         `json:"path,omitempty"` // as it came, without the query; "" at L4
+	Client   netip.Addr     `json:"client,omitzero"`
+	Verified bool           `json:"verified,omitempty"` // the client showed a certificate that a client_ca accepted
 }
 
 // Follow returns the route by which o still leads to e, or nil.
 func (t *Table) Follow(o *Origin, e *pool.Endpoint) *Route {
-	l := t.listeners[o.Listener]
+	l := t.listeners[o.Bound]
 	if l == nil {
 		return nil
 	}

@@ -23,11 +23,11 @@ type Live = atomic.Pointer[Table]
 type Table struct {
 	Config    *config.Config
 	Labels    []string // of every route's and listener's metrics
-	listeners map[string]*Listener
+	listeners map[netip.AddrPort]*Listener
 }
 
-// Listener returns nil if a reload has removed the listener.
-func (t *Table) Listener(name string) *Listener { return t.listeners[name] }
+// Listener returns the listener that is bound to an address, whatever its name is now, or nil if a reload has removed it.
+func (t *Table) Listener(bound netip.AddrPort) *Listener { return t.listeners[bound] }
 
 // Trusts reports whether a peer's X-Forwarded-* headers are believed.
 func (t *Table) Trusts(peer netip.Addr) bool { return Contains(t.Config.TrustedProxies, peer) }
@@ -44,20 +44,22 @@ func Contains(networks []netip.Prefix, addr netip.Addr) bool {
 
 // Build makes the Table of cfg, whose listeners have the addresses that are really bound.
 func Build(cfg *config.Config, plan *pool.Plan, m *metrics.Metrics) (*Table, error) {
-	t := &Table{Config: cfg, listeners: map[string]*Listener{}}
+	t := &Table{Config: cfg, listeners: map[netip.AddrPort]*Listener{}}
+	named := map[string]*Listener{}
 	counters := func(label string) *metrics.Route {
 		t.Labels = append(t.Labels, label)
 		return m.Route(label)
 	}
 	for _, c := range cfg.Listeners {
-		l := &Listener{Listener: c, Metrics: counters(c.Name), sites: map[string]*Site{}}
-		if addr, err := netip.ParseAddrPort(c.Address); err == nil {
-			l.Port = addr.Port()
+		bound, err := netip.ParseAddrPort(c.Address)
+		if err != nil {
+			return nil, fmt.Errorf("listener %s: %w", c.Name, err)
 		}
-		t.listeners[c.Name] = l
+		l := &Listener{Listener: c, Port: bound.Port(), Metrics: counters(c.Name)}
+		t.listeners[bound], named[c.Name] = l, l
 	}
-	if plain := t.listeners[config.HTTPListener]; plain != nil {
-		plain.Secure = t.listeners[config.HTTPSListener]
+	if plain := named[config.HTTPListener]; plain != nil {
+		plain.Secure = named[config.HTTPSListener]
 	}
 
 	authorities := map[string]*Authority{}
@@ -81,7 +83,7 @@ func Build(cfg *config.Config, plan *pool.Plan, m *metrics.Metrics) (*Table, err
 		}
 		for _, pattern := range patterns {
 			r := &Route{Route: c, Target: target, Metrics: counters(label(c, pattern))}
-			t.listeners[c.Listener].site(pattern, c.TLS, authority).add(r)
+			named[c.Listener].site(pattern, c.TLS, authority).add(r)
 		}
 	}
 	return t, nil

@@ -157,22 +157,27 @@ func (t *Tunnel) split(s *side, counts bool) error {
 	return nil
 }
 
-// EndRelays closes all but keep of the tunnels that still pass through this process.
-func (s *Set) EndRelays(keep int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for relay, counts := range s.relays {
-		if !counts || relay.asked.Load() != 0 {
-			continue
-		}
-		if keep--; keep < 0 {
-			relay.End(pool.Stopped)
+// EndRelays begins to close, evenly over a time, the tunnels that still pass through this process.
+// Each call of step closes those that are due.
+func (s *Set) EndRelays(over time.Duration) (step func()) {
+	_, total := s.Len()
+	end := time.Now().Add(over)
+	return func() {
+		keep := int(float64(total) * time.Until(end).Seconds() / over.Seconds())
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for relay, counts := range s.relays {
+			if !counts || relay.asked.Load() != 0 {
+				continue
+			}
+			if keep--; keep < 0 {
+				relay.End(pool.Stopped)
+			}
 		}
 	}
 }
 
 // Adopt carries on a tunnel of an older process, between two connections that it owns from now on.
-// It must not run beside a sweep, which would ask the tunnel for an endpoint that it does not know yet.
 func (s *Set) Adopt(r *Record, client, node *sock.Conn, pools *pool.Set) {
 	t := &Tunnel{set: s, kind: pool.Upgrade, origin: r.Origin, opened: time.Now().Add(-time.Since(r.Opened))}
 	for _, kind := range [...]pool.Kind{pool.Websocket, pool.TCP} {
@@ -192,6 +197,7 @@ func (s *Set) Adopt(r *Record, client, node *sock.Conn, pools *pool.Set) {
 		}
 	}
 	pools.Adopt(&t.lease, t, pool.Place{Pool: r.Pool, Node: r.Node, Port: r.Port}, t.kind, route.Clean(r.Origin.Path))
+	t.lease.From(r.Origin.Client)
 	t.endpoint = t.lease.Endpoint()
 	if via := s.table.Load().Follow(&t.origin, t.endpoint); via != nil {
 		t.metrics, t.idle = via.Metrics, via.Timeouts.Idle

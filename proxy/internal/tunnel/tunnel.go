@@ -96,7 +96,9 @@ func (t *Tunnel) Silence() time.Duration {
 }
 
 // Routed implements pool.Holder.
-func (t *Tunnel) Routed() bool { return t.set.table.Load().Follow(&t.origin, t.endpoint) != nil }
+func (t *Tunnel) Routed() bool {
+	return t.set.table.Load().Follow(&t.origin, t.lease.Endpoint()) != nil
+}
 
 func (t *Tunnel) step() {
 	if t.phase == closed || t.paused {

@@ -1,0 +1,130 @@
+package proxy
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/drover-lb/drover/internal/control"
+	"github.com/drover-lb/drover/internal/state"
+	"github.com/drover-lb/drover/internal/status"
+	"github.com/drover-lb/drover/proxy/internal/handoff"
+	"github.com/drover-lb/drover/proxy/internal/pool"
+	"github.com/drover-lb/drover/proxy/internal/sock"
+	"github.com/drover-lb/drover/proxy/internal/tunnel"
+)
+
+// takeCommands makes this the process that commands and old processes reach. The caller holds mu, or is New.
+func (s *Server) takeCommands() error {
+	receiver, err := handoff.Receive(s.stateDir, s.poller, func(r *tunnel.Record, client, node *sock.Conn) {
+		s.front.Count(client, r.Origin.Client)
+		s.tunnels.Adopt(r, client, node, s.pools)
+	})
+	if err != nil {
+		return err
+	}
+	s.stopReceiving()
+	s.receiver = receiver
+	ln, err := state.Listen(filepath.Join(s.stateDir, control.SocketName))
+	if err != nil {
+		return err
+	}
+	// An earlier one has lost its path, but may still owe its reply to the command that led here.
+	for _, earlier := range s.controls {
+		s.background.Go(func() { _ = earlier.Close() })
+	}
+	s.controls = []*control.Server{control.Serve(ln, commands{s})}
+	return nil
+}
+
+func (s *Server) stopReceiving() {
+	if s.receiver != nil {
+		s.receiver.Close()
+		s.receiver = nil
+	}
+}
+
+// commands is the Server as the control socket sees it.
+type commands struct{ s *Server }
+
+func (c commands) Status() status.Status { return c.s.status() }
+
+func (c commands) Reload() (warnings []string, err error) {
+	cfg, err := c.s.reload(c.s.opts.Load)
+	if err != nil {
+		return nil, err
+	}
+	for _, w := range cfg.Warnings {
+		warnings = append(warnings, w.String())
+	}
+	return warnings, nil
+}
+
+func (c commands) Drain(r control.DrainRequest) ([]control.NodeRef, error) {
+	return c.change(func() ([]pool.Place, error) { return c.s.pools.Drain(r.Pool, r.Node, r.Over, r.Force) },
+		func(ctx context.Context, old *control.Client, n control.NodeRef) ([]control.NodeRef, error) {
+			return old.Drain(ctx, control.DrainRequest{Pool: n.Pool, Node: n.Node, Over: r.Over, Force: true})
+		})
+}
+
+func (c commands) Undrain(poolName, node string) ([]control.NodeRef, error) {
+	return c.change(func() ([]pool.Place, error) { return c.s.pools.Undrain(poolName, node) },
+		func(ctx context.Context, old *control.Client, n control.NodeRef) ([]control.NodeRef, error) {
+			return old.Undrain(ctx, n.Pool, n.Node)
+		})
+}
+
+// change applies a change to some nodes here, and then in the old processes, which may hold streams on them.
+func (c commands) change(here func() ([]pool.Place, error),
+	there func(context.Context, *control.Client, control.NodeRef) ([]control.NodeRef, error),
+) ([]control.NodeRef, error) {
+	c.s.mu.Lock()
+	defer c.s.mu.Unlock()
+	if err := c.s.inCharge(); err != nil {
+		return nil, err
+	}
+	nodes, err := refs(here())
+	for _, n := range nodes {
+		c.s.elders.Each(func(ctx context.Context, old *control.Client) error {
+			_, err := there(ctx, old, n) // one that never knew the node has nothing on it
+			return err
+		})
+	}
+	return nodes, err
+}
+
+func refs(places []pool.Place, err error) ([]control.NodeRef, error) {
+	var nodes []control.NodeRef
+	for _, p := range places {
+		nodes = append(nodes, control.NodeRef{Pool: p.Pool, Node: p.Node})
+	}
+	return nodes, err
+}
+
+func (c commands) Upgrade(over time.Duration) (int, error) { return c.s.upgrade(over) }
+
+func (c commands) Stop(grace time.Duration) {
+	if grace > 0 && c.s.stopping.Err() == nil {
+		c.s.grace.Store(int64(grace))
+	}
+	c.s.stop()
+}
+
+// elder is a replaced Server as the process in charge sees it.
+type elder struct{ commands }
+
+// Status lists this process itself as the only old one.
+func (e elder) Status() status.Status {
+	own, relayed := e.s.tunnels.Len()
+	self := status.OldProcess{PID: os.Getpid(), Version: e.s.opts.Version, Tunnels: own + relayed, Connections: e.s.front.Busy()}
+	return status.Status{Pools: e.s.pools.Status(), OldProcesses: []status.OldProcess{self}}
+}
+
+func (e elder) Drain(r control.DrainRequest) ([]control.NodeRef, error) {
+	return refs(e.s.pools.Drain(r.Pool, r.Node, r.Over, r.Force))
+}
+
+func (e elder) Undrain(poolName, node string) ([]control.NodeRef, error) {
+	return refs(e.s.pools.Undrain(poolName, node))
+}

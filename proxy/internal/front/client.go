@@ -1,0 +1,124 @@
+package front
+
+import (
+	"errors"
+	"io"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/proxy/internal/forward"
+	"github.com/drover-lb/drover/proxy/internal/route"
+	"github.com/drover-lb/drover/proxy/internal/sniff"
+	"github.com/drover-lb/drover/proxy/internal/sock"
+)
+
+// A client is one accepted connection, until a tunnel takes it or it ends.
+type client struct {
+	forward.Peer
+	f     *Front
+	first []byte // read, and not used up
+}
+
+func (c *client) serve() {
+	defer c.f.busy.Add(-1)
+	defer c.f.Logs.Recover(c.close)
+	t := c.f.Table.Load()
+	l := t.Listener(c.Bound)
+	if l == nil {
+		c.close()
+		return
+	}
+	c.Listener = l.Name
+	// One deadline covers all that comes before the first request, so it cannot be stretched by sending slowly.
+	proxied := route.Contains(l.ProxyProtocol, c.Remote.Addr())
+	if proxied || l.Protocol == config.ProtocolTLS {
+		_ = c.Conn.SetDeadline(time.Now().Add(t.Config.Limits.HeaderTimeout))
+	}
+	if proxied && !c.readProxy() {
+		return
+	}
+	if !c.f.countClient(c.Conn, c.Remote.Addr()) {
+		c.f.refused("connections_per_client", c.Remote.Addr())
+		c.Conn.Reset()
+		return
+	}
+	if l.Protocol == config.ProtocolTLS {
+		c.serveTLS(l)
+		return
+	}
+
+	plain := c.rewind()
+	_ = c.Conn.SetDeadline(time.Time{})
+	if l.Protocol == config.ProtocolHTTP {
+		if !c.f.Forwarder.ServeHTTP1(&c.Peer, plain) {
+			return
+		}
+		l = c.f.Table.Load().Listener(c.Bound)
+	}
+	if l == nil || l.Fallback == nil || l.Fallback.Stream == nil {
+		c.close()
+		return
+	}
+	if r := l.Fallback.Stream; c.allowed(r, "") {
+		c.relay(r, "", plain)
+	}
+}
+
+func (c *client) close() { _ = c.Conn.Close() }
+
+// peek reads until parse has enough. The parsers bound how much that is.
+func (c *client) peek(parse func([]byte) error) error {
+	for {
+		if err := parse(c.first); !errors.Is(err, sniff.ErrShort) {
+			return err
+		}
+		if err := c.Conn.WaitRead(); err != nil {
+			return err
+		}
+		c.first = slices.Grow(c.first, 2<<10)
+		n, err := c.Conn.Read(c.first[len(c.first):cap(c.first)])
+		if c.first = c.first[:len(c.first)+n]; err != nil {
+			return err
+		}
+	}
+}
+
+// rewind returns the connection as if nothing had been peeked.
+func (c *client) rewind() sock.Stream {
+	c.Conn.Unread(c.first)
+	c.first = nil
+	return sock.Stream{Raw: c.Conn}
+}
+
+func (c *client) readProxy() bool {
+	var header sniff.Proxy
+	var size int
+	err := c.peek(func(first []byte) (err error) {
+		header, size, err = sniff.ReadProxy(first)
+		return err
+	})
+	if err != nil {
+		c.dropUnread("proxy_header", "no valid PROXY header from a peer that proxy_protocol lists", err)
+		return false
+	}
+	if c.first = c.first[size:]; header.Source.IsValid() {
+		c.Remote, c.Local = header.Source, header.Destination
+	}
+	return true
+}
+
+// dropUnread closes a connection whose first bytes made no sense. One that closed without any was a port check.
+func (c *client) dropUnread(reason, message string, err error) {
+	if len(c.first) > 0 || !errors.Is(err, io.EOF) && !c.Conn.HungUp() {
+		c.note(reason, message, slog.String("cause", err.Error()))
+	}
+	c.close()
+}
+
+// note counts and logs a connection that goes no further.
+func (c *client) note(reason, message string, attrs ...slog.Attr) {
+	c.f.Metrics.Refused(reason)
+	c.f.Logs.Throttled(slog.LevelInfo, message, append(attrs, slog.String("client", c.Remote.Addr().String()), slog.String("listener", c.Listener))...)
+}

@@ -1,0 +1,168 @@
+package front
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/proxy/internal/sock"
+)
+
+// A Socket is a bound address. It outlives the configuration that asked for it, and even the process.
+// As a net.Listener it serves the admin address.
+type Socket struct {
+	Name    string // of its listener; "" for the admin address
+	Address string // as configured
+	Bound   netip.AddrPort
+
+	conn   *sock.Conn
+	poller *sock.Poller
+}
+
+// Inherit makes a Socket of a listening descriptor, which it owns from now on.
+func Inherit(p *sock.Poller, name, address string, fd int) (*Socket, error) {
+	conn, err := p.Adopt(fd)
+	if err != nil {
+		return nil, err
+	}
+	return &Socket{Name: name, Address: address, Bound: conn.Local(), conn: conn, poller: p}, nil
+}
+
+// Dup returns a copy of the descriptor, for the caller to close.
+func (s *Socket) Dup() (int, error) { return s.conn.Dup() }
+
+// Accept implements net.Listener.
+func (s *Socket) Accept() (net.Conn, error) {
+	conn, _, err := s.accept()
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
+}
+
+func (s *Socket) accept() (*sock.Conn, netip.AddrPort, error) {
+	fd, peer, err := s.conn.Accept()
+	if err != nil {
+		return nil, peer, err
+	}
+	conn, err := s.poller.Adopt(fd)
+	return conn, peer, err
+}
+
+// Addr implements net.Listener.
+func (s *Socket) Addr() net.Addr { return net.TCPAddrFromAddrPort(s.Bound) }
+
+// Close implements net.Listener.
+func (s *Socket) Close() error { return s.conn.Close() }
+
+// Sockets is all the addresses of one configuration.
+type Sockets []*Socket
+
+// Bind returns the Sockets of cfg, which share what they can with have. On an error nothing new stays bound.
+func (have Sockets) Bind(p *sock.Poller, cfg *config.Config) (Sockets, error) {
+	wanted := cfg.Listeners
+	if cfg.Admin.Address != "" {
+		wanted = append(slices.Clone(wanted), config.Listener{Address: cfg.Admin.Address})
+	}
+	var all Sockets
+	for _, l := range wanted {
+		if i := slices.IndexFunc(have, func(s *Socket) bool { return s.serves(l) }); i >= 0 {
+			kept := *have[i]
+			kept.Name, kept.Address = l.Name, l.Address
+			all = append(all, &kept)
+			continue
+		}
+		fd, err := sock.Bind(l.Address)
+		var s *Socket
+		if err == nil {
+			s, err = Inherit(p, l.Name, l.Address, fd)
+		}
+		if err != nil {
+			all.Without(have).Close()
+			return nil, bindError(l, err, have)
+		}
+		all = append(all, s)
+	}
+	return all, nil
+}
+
+func (s *Socket) serves(l config.Listener) bool {
+	host, port, _ := net.SplitHostPort(l.Address)
+	switch {
+	case (s.Name == "") != (l.Name == ""):
+		return false
+	case s.Address == l.Address:
+		return port != "0" || s.Name == l.Name
+	case port != fmt.Sprint(s.Bound.Port()):
+		return false
+	}
+	addr, err := netip.ParseAddr(host)
+	if host == "" || addr.IsUnspecified() {
+		return s.Bound.Addr().IsUnspecified()
+	}
+	return err == nil && addr == s.Bound.Addr()
+}
+
+// Without returns the sockets that others do not share.
+func (have Sockets) Without(others Sockets) Sockets {
+	return slices.DeleteFunc(slices.Clone(have), func(s *Socket) bool {
+		return slices.ContainsFunc(others, func(other *Socket) bool { return other.conn == s.conn })
+	})
+}
+
+// Named returns nil if there is no such socket.
+func (have Sockets) Named(name string) *Socket {
+	if i := slices.IndexFunc(have, func(s *Socket) bool { return s.Name == name }); i >= 0 {
+		return have[i]
+	}
+	return nil
+}
+
+// Close closes them all.
+func (have Sockets) Close() {
+	for _, s := range have {
+		_ = s.Close()
+	}
+}
+
+// Resolve returns a copy of cfg whose listeners have the addresses that are really bound.
+func (have Sockets) Resolve(cfg *config.Config) *config.Config {
+	bound := *cfg
+	bound.Listeners = slices.Clone(cfg.Listeners)
+	for i, l := range bound.Listeners {
+		bound.Listeners[i].Address = have.Named(l.Name).Bound.String()
+	}
+	return &bound
+}
+
+func bindError(l config.Listener, err error, own Sockets) error {
+	what, key := "listener "+l.Name, `under "listeners"`
+	switch l.Name {
+	case "":
+		what, key = "the admin address", `with "admin" or --admin`
+	case l.Address:
+		what, key = "a route's listener", `in the route's "listen"`
+	case config.HTTPListener:
+		key += `, or do without it ("http: off")`
+	}
+	_, port, _ := net.SplitHostPort(l.Address)
+	cause, fix := err.Error(), "give it another address "+key
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE) && slices.ContainsFunc(own, func(s *Socket) bool { return fmt.Sprint(s.Bound.Port()) == port }):
+		cause, fix = "this drover has the port already, on an address that overlaps", "restart drover to make this change"
+	case errors.Is(err, syscall.EADDRINUSE):
+		cause = "the port is taken"
+		fix = fmt.Sprintf("stop the program that has it (ss -ltnp 'sport = :%s' names it), or %s", port, fix)
+	case errors.Is(err, syscall.EACCES):
+		cause = "this user may not bind a privileged port"
+		fix = "run drover as its systemd service or as root, allow the binary (setcap cap_net_bind_service=+ep), or " + fix
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		cause = "this machine does not have that address"
+		fix = fmt.Sprintf("write \":%s\" for all addresses, a floating one too, or %s", port, fix)
+	}
+	return fmt.Errorf("cannot listen on %s (%s): %s\n  fix: %s", l.Address, what, cause, fix)
+}

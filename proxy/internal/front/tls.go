@@ -1,0 +1,133 @@
+package front
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/drover-lb/drover/proxy/internal/route"
+	"github.com/drover-lb/drover/proxy/internal/sniff"
+	"github.com/drover-lb/drover/proxy/internal/sock"
+)
+
+// unrecognizedName is a whole record with that fatal alert (RFC 6066, section 3).
+const unrecognizedName = "\x15\x03\x03\x00\x02\x02\x70"
+
+// challengeTimeout bounds the look into shared storage for another instance's challenge.
+const challengeTimeout = 5 * time.Second
+
+// serveTLS routes a connection by its ClientHello.
+func (c *client) serveTLS(l *route.Listener) {
+	var hello sniff.Hello
+	err := c.peek(func(first []byte) (err error) {
+		hello, err = sniff.ReadHello(first)
+		return err
+	})
+	notTLS := errors.Is(err, sniff.ErrNotTLS)
+	switch {
+	case notTLS && (l.Fallback == nil || !l.Fallback.Passthrough()):
+		c.refusePlain()
+		return
+	case err != nil && !notTLS:
+		c.dropUnread("client_hello", "no valid ClientHello", err)
+		return
+	case hello.ACME && c.answerChallenge(hello.ServerName):
+		return
+	}
+
+	// The hello may have taken its time, and a reload applies at once.
+	var site *route.Site
+	if l = c.f.Table.Load().Listener(c.Bound); l != nil {
+		site = l.Site(hello.ServerName)
+	}
+	if site == nil {
+		c.note("no_route", "no route has this TLS server name, and the listener has no fallback", slog.String("name", hello.ServerName))
+		_, _ = c.Conn.Write([]byte(unrecognizedName))
+		c.close()
+		return
+	}
+	if site.Stream != nil && !c.allowed(site.Stream, hello.ServerName) {
+		return
+	}
+	s := c.rewind()
+	if site.Passthrough() {
+		c.relay(site.Stream, hello.ServerName, s)
+		return
+	}
+
+	s.TLS = tls.Server(c.Conn, c.f.settings(site))
+	if err := s.TLS.Handshake(); err != nil {
+		c.note("handshake", "TLS handshake failed", slog.String("name", hello.ServerName), slog.String("cause", err.Error()))
+		c.close()
+		return
+	}
+	_ = c.Conn.SetDeadline(time.Time{})
+	state := s.TLS.ConnectionState()
+	c.Security = site.Security(state.Version)
+	switch {
+	case site.Stream != nil:
+		c.relay(site.Stream, hello.ServerName, s)
+	case state.NegotiatedProtocol == "h2":
+		c.f.Forwarder.ServeHTTP2(&c.Peer, s)
+	default:
+		c.f.Forwarder.ServeHTTP1(&c.Peer, s)
+	}
+}
+
+func (c *client) refusePlain() {
+	const text = "400 Bad Request: plain HTTP was sent to a TLS port; use https://\n"
+	c.note("not_tls", "something other than TLS was sent to a TLS port")
+	_, _ = fmt.Fprintf(c.Conn, "HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain; charset=utf-8\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s", len(text), text)
+	sock.Stream{Raw: c.Conn}.Linger()
+}
+
+// answerChallenge completes a TLS-ALPN-01 handshake (RFC 8737) if the challenge is drover's, and reports whether it is.
+// Another's reaches the nodes of a route that passes TLS through. On a route that ends it here, it fails: passing
+// it on would let anyone who offers acme-tls/1 speak to the nodes, past the route's paths and client_ca.
+func (c *client) answerChallenge(name string) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), challengeTimeout)
+	defer cancel()
+	proof, ours := c.f.Certs.ALPNChallenge(ctx, name)
+	if ours {
+		s := c.rewind()
+		s.TLS = tls.Server(c.Conn, &tls.Config{Certificates: []tls.Certificate{*proof}, NextProtos: []string{"acme-tls/1"}})
+		_ = s.TLS.Handshake() // the CA reports a failure, through the order
+		s.Close()
+	}
+	return ours
+}
+
+// settings returns how TLS is ended for a site. It is made at the first handshake, so that unused routes cost little.
+func (f *Front) settings(site *route.Site) *tls.Config {
+	if made := site.Handshake.Load(); made != nil {
+		return made
+	}
+	settings := &tls.Config{
+		MinVersion: site.TLS.MinVersion,
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return f.Certs.Certificate(hello, site.Pattern, site.TLS)
+		},
+		WrapSession: f.tickets.EncryptTicket, UnwrapSession: f.tickets.DecryptTicket,
+		// Each record is a system call, and a reply of 2 KB should not take two.
+		DynamicRecordSizingDisabled: true,
+	}
+	if settings.MinVersion == 0 || settings.MinVersion >= tls.VersionTLS12 {
+		settings.CipherSuites = []uint16{ // TLS 1.2's with forward secrecy and without CBC
+			tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,
+			tls.TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384, tls.TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,
+			tls.TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256, tls.TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256,
+		}
+	}
+	if site.Stream == nil {
+		settings.NextProtos = []string{"h2", "http/1.1", "http/1.0"}
+	}
+	if site.Authority != nil {
+		// No session is resumed, so every connection is verified against this site's roots and no other's.
+		settings.ClientAuth, settings.ClientCAs, settings.SessionTicketsDisabled = tls.RequireAndVerifyClientCert, site.Authority.Roots, true
+	}
+	site.Handshake.Store(settings)
+	return settings
+}

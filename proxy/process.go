@@ -1,0 +1,139 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/drover-lb/drover/proxy/internal/handoff"
+)
+
+// A process is what only a Server that has the process to itself may touch: signals, systemd,
+// the program's file and the garbage collector. For any other it is nil, and does nothing.
+type process struct {
+	old      *handoff.Predecessor
+	path     string
+	pathErr  error
+	caught   chan os.Signal
+	watchdog bool
+	replaced atomic.Bool
+
+	allocated, trimmed uint64 // bytes allocated by the last tick, and by the last trim
+}
+
+func ownProcess() (*process, error) {
+	old, err := handoff.Inherit()
+	if err != nil {
+		return nil, err
+	}
+	p := &process{old: old, caught: make(chan os.Signal, 4)}
+	p.path, p.pathErr = handoff.Executable()
+	interval, _ := daemon.SdWatchdogEnabled(false)
+	p.watchdog = interval > 0
+	signal.Notify(p.caught, syscall.SIGHUP, syscall.SIGUSR2)
+	signal.Ignore(syscall.SIGPIPE) // a reader of the log that goes away must not take the cluster with it
+	return p, nil
+}
+
+func (s *Server) signalled(sig os.Signal) {
+	// Each logs its own outcome.
+	if sig == syscall.SIGHUP {
+		_, _ = s.reload(s.opts.Load)
+	} else {
+		_, _ = s.upgrade(0)
+	}
+}
+
+func (p *process) predecessor() *handoff.Predecessor {
+	if p == nil {
+		return nil
+	}
+	return p.old
+}
+
+func (p *process) signals() <-chan os.Signal {
+	if p == nil {
+		return nil
+	}
+	return p.caught
+}
+
+func (p *process) successorPath() (string, error) {
+	switch {
+	case p == nil:
+		return "", errors.New("this drover runs inside another program, which it cannot replace")
+	case p.old == nil && handoff.EndsContainer(): // an upgraded one has seen its predecessor's exit end nothing
+		return "", errors.New("drover is the main process of a container, which would end when the old process exits\n" +
+			"  fix: start a container from the new image instead")
+	}
+	return p.path, p.pathErr
+}
+
+// notify tells systemd, if there is one, for as long as this is the service's main process.
+func (p *process) notify(state string) {
+	if p != nil && !p.replaced.Load() {
+		_, _ = daemon.SdNotify(false, state)
+	}
+}
+
+func (p *process) ready() {
+	if old := p.predecessor(); old != nil {
+		old.Ready()
+	} else {
+		p.notify(daemon.SdNotifyReady)
+	}
+}
+
+func (p *process) failed(err error) {
+	if old := p.predecessor(); old != nil {
+		old.Fail(err)
+	}
+}
+
+func (p *process) stopping() { p.notify(daemon.SdNotifyStopping) }
+
+func (p *process) replacedBy(pid int) {
+	p.notify(fmt.Sprintf("MAINPID=%d", pid))
+	p.replaced.Store(true)
+}
+
+// tick is called every second.
+func (p *process) tick() {
+	if p != nil && p.watchdog {
+		p.notify(daemon.SdNotifyWatchdog)
+	}
+	p.trim()
+}
+
+// trim gives back the memory of a burst, such as thousands of handshakes, once it is over.
+// Idle tunnels allocate nothing, so the collector would otherwise leave it for minutes.
+func (p *process) trim() {
+	if p == nil {
+		return
+	}
+	const burst, calm = 2 << 20, 256 << 10
+	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
+	metrics.Read(samples)
+	total, live := samples[0].Value.Uint64(), samples[1].Value.Uint64()
+	if total-p.allocated < calm && total-p.trimmed > max(burst, live/4) {
+		runtime.GC() // pooled buffers outlive one collection
+		debug.FreeOSMemory()
+		p.trimmed = total
+	}
+	p.allocated = total
+}
+
+// release leaves the signals ignored, as their default would end a process that is about to exit in good order.
+func (p *process) release() {
+	if p != nil {
+		signal.Ignore(syscall.SIGHUP, syscall.SIGUSR2)
+	}
+}

@@ -1,0 +1,138 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/drover-lb/drover/internal/control"
+	"github.com/drover-lb/drover/internal/state"
+	"github.com/drover-lb/drover/proxy/internal/handoff"
+)
+
+// upgradeQuiet is how long an idle HTTP/1.1 connection gets for one more request, whose reply tells it to reconnect.
+const upgradeQuiet = 3 * time.Second
+
+// upgrade starts a new process and, once that serves, hands over to it.
+func (s *Server) upgrade(over time.Duration) (pid int, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.inCharge(); err != nil {
+		return 0, err
+	}
+	if pid, err = s.startSuccessor(); err != nil {
+		s.logs.Error("upgrade failed; this process carries on", slog.String("cause", err.Error()))
+		return 0, err
+	}
+
+	s.retired.Store(true)
+	s.process.replacedBy(pid)
+	s.pools.Retire()
+	s.certs.Close()
+	s.sockets.Load().Close()
+	s.stopReceiving()
+	_ = s.lock.Close() // the new process holds it, and a crash of that must free it
+	s.forwarder.Drain(upgradeQuiet)
+	if ln, err := state.Listen(s.elders.OwnSocket()); err != nil {
+		s.logs.Error("status and drains will not reach this old process", slog.String("cause", err.Error()))
+	} else {
+		s.controls = append(s.controls, control.Serve(ln, elder{commands{s}}))
+	}
+	s.moveTunnels()
+	s.logs.Info("upgraded", slog.Int("new_pid", pid))
+	s.replaced <- over
+	return pid, nil
+}
+
+func (s *Server) startSuccessor() (pid int, err error) {
+	path, err := s.process.successorPath()
+	if err != nil {
+		return 0, err
+	}
+	if !s.isReady() {
+		return 0, errors.New("drover is still starting\n  fix: try again once \"drover status --ready\" passes")
+	}
+	estate := handoff.Estate{StateDir: s.stateDir, Lock: s.lock, Pools: s.pools.Snapshot()}
+	defer func() {
+		for _, l := range estate.Listeners {
+			_ = unix.Close(l.FD)
+		}
+	}()
+	for _, socket := range *s.sockets.Load() {
+		fd, err := socket.Dup()
+		if err != nil {
+			return 0, fmt.Errorf("cannot pass on %s: %w", socket.Address, err)
+		}
+		estate.Listeners = append(estate.Listeners, handoff.Listener{Name: socket.Name, Address: socket.Address, FD: fd})
+	}
+
+	if pid, err = handoff.Start(s.stopping, path, estate); err == nil {
+		return pid, nil
+	}
+	if errors.Is(err, handoff.ErrExited) {
+		// It reads its file before it can tell this process anything, and a bad file is the usual cause.
+		if _, loadErr := s.opts.Load(); loadErr != nil {
+			err = fmt.Errorf("%w:\n%w", err, loadErr)
+		} else {
+			err = fmt.Errorf("%w\n  fix: see drover's log for what it said", err)
+		}
+	}
+	// It may have come as far as taking the sockets in the state folder.
+	return 0, errors.Join(fmt.Errorf("the new process (%s) did not start: %w", path, err), s.takeCommands())
+}
+
+func (s *Server) moveTunnels() {
+	if own, _ := s.tunnels.Len(); own == 0 {
+		return
+	}
+	if err := handoff.Move(s.stateDir, s.tunnels); err != nil {
+		s.logs.Throttled(slog.LevelWarn, "some tunnels could not move to the new process, and go on in the old one", slog.String("cause", err.Error()))
+	}
+}
+
+// retire is the life of a process after its upgrade. Unless over is zero, it closes what it holds evenly over that time.
+func (s *Server) retire(over time.Duration) {
+	var limit <-chan time.Time
+	endRelays := func() {}
+	if over > 0 {
+		s.pools.EndAll(over)
+		endRelays, limit = s.tunnels.EndRelays(over), time.After(over+lastClose)
+	}
+	often, seldom := time.NewTicker(5*look), time.NewTicker(time.Second)
+	defer often.Stop()
+	defer seldom.Stop()
+	for !s.empty() {
+		select {
+		case <-often.C:
+			s.moveTunnels() // requests that were in flight may have become tunnels
+			endRelays()
+		case <-seldom.C:
+			s.forwarder.Tidy()
+			s.process.trim()
+			if s.orphaned() {
+				s.stop() // systemd restarts the service only when this process has gone too
+			}
+		case <-limit:
+			return
+		case <-s.stopping.Done():
+			s.windDown()
+			return
+		}
+	}
+}
+
+// orphaned reports whether no process is in charge of the state folder any more.
+func (s *Server) orphaned() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	conn, err := state.Dial(ctx, filepath.Join(s.stateDir, control.SocketName))
+	if err == nil {
+		_ = conn.Close()
+	}
+	return errors.Is(err, unix.ECONNREFUSED)
+}
