@@ -39,7 +39,8 @@ func ownProcess() (*process, error) {
 	interval, _ := daemon.SdWatchdogEnabled(false)
 	p.watchdog = interval > 0
 	signal.Notify(p.caught, syscall.SIGHUP, syscall.SIGUSR2)
-	signal.Ignore(syscall.SIGPIPE) // a reader of the log that goes away must not take the cluster with it
+	// A reader of the log that goes away must not take the cluster with it. Ignore would be inherited by child processes.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	return p, nil
 }
 
@@ -129,11 +130,4 @@ func (p *process) trim() {
 		p.trimmed = total
 	}
 	p.allocated = total
-}
-
-// release leaves the signals ignored, as their default would end a process that is about to exit in good order.
-func (p *process) release() {
-	if p != nil {
-		signal.Ignore(syscall.SIGHUP, syscall.SIGUSR2)
-	}
 }

@@ -88,7 +88,6 @@ func (s *Server) close() {
 		_ = c.Close()
 	}
 	s.background.Wait()
-	s.process.release()
 	if s.lock != nil {
 		_ = s.lock.Close()
 	}
