@@ -90,12 +90,12 @@ func (n *Namespace) Listen(port int) net.Listener {
 	// A namespace belongs to a thread, and a socket stays in the one where it was made.
 	runtime.LockOSThread()
 	home, homeErr := os.Open("/proc/thread-self/ns/net")
-	defer home.Close()
 	away, awayErr := os.Open("/run/netns/" + n.Name)
-	defer away.Close()
 	if err := errors.Join(homeErr, awayErr); err != nil {
 		n.t.Fatal(err)
 	}
+	defer home.Close()
+	defer away.Close()
 	if err := unix.Setns(int(away.Fd()), unix.CLONE_NEWNET); err != nil {
 		n.t.Fatal(err)
 	}
