@@ -39,6 +39,8 @@ by name, carries websockets through reloads and upgrades, and uses only live nod
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
+		runCommand(),
+		demoCommand(),
 		checkCommand(),
 		initCommand(),
 		statusCommand(),

@@ -1,0 +1,241 @@
+package demo
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/coder/websocket"
+
+	"github.com/drover-lb/drover/internal/control"
+	"github.com/drover-lb/drover/internal/status"
+)
+
+const (
+	agents    = 12
+	sample    = 30 // requests
+	drainTime = 2 * time.Second
+	patience  = 30 * time.Second
+)
+
+// A story is the things that happen to a stage while a crowd uses it.
+type story struct {
+	*stage
+	crowd
+}
+
+// tell returns after the last scene. The crowd stays until ctx ends.
+func (s *stage) tell(ctx context.Context) error {
+	st := &story{stage: s, crowd: crowd{agents: make([]agent, agents)}}
+	for _, scene := range []func(context.Context) error{
+		st.opening, st.gathering, st.failedCheck, st.crashing, st.returning, st.reloading, st.draining, st.ending,
+	} {
+		if err := scene(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *story) opening(ctx context.Context) error {
+	select {
+	case <-s.server.Ready():
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if err := s.trustDrover(); err != nil {
+		return err
+	}
+	s.heading("One port ends TLS for one name, and passes it through for another.")
+	for _, host := range []string{endedHost, passedHost} {
+		r, err := get(ctx, s.client(ctx, true), s.url(host))
+		if err != nil {
+			return err
+		}
+		s.say("%s: %s answered over %s, with a certificate from %q", s.url(host), r.node, r.protocol, r.issuer)
+	}
+	return nil
+}
+
+func (s *story) gathering(ctx context.Context) error {
+	s.heading("%d agents open websockets, and steady requests begin.", agents)
+	client := s.client(ctx, false)
+	for i := range agents {
+		s.tasks.Go(func() { s.attend(ctx, i, client, s.url(endedHost)+"/v3/connect") })
+	}
+	if _, err := s.showWebsockets(ctx); err != nil {
+		return err
+	}
+	s.tasks.Go(func() { s.request(ctx, s.client(ctx, true), s.url(endedHost)) })
+	return s.showRequests(ctx, nil)
+}
+
+func (s *story) failedCheck(ctx context.Context) error {
+	n := s.nodes[1]
+	s.heading("%s starts to fail its health check.", n.name)
+	n.failing.Store(true)
+	if err := s.showState(ctx, n, status.Down); err != nil {
+		return err
+	}
+	if err := s.showRequests(ctx, n); err != nil {
+		return err
+	}
+	return s.showKept(ctx)
+}
+
+func (s *story) crashing(ctx context.Context) error {
+	n := s.nodes[0]
+	s.heading("%s crashes, with no warning.", n.name)
+	n.crash()
+	if err := s.showRequests(ctx, n); err != nil {
+		return err
+	}
+	if err := s.showState(ctx, n, status.Down); err != nil {
+		return err
+	}
+	_, err := s.showWebsockets(ctx)
+	return err
+}
+
+func (s *story) returning(ctx context.Context) error {
+	s.heading("Both recover.")
+	s.nodes[1].failing.Store(false)
+	if err := s.nodes[0].start(); err != nil {
+		return err
+	}
+	for _, n := range s.nodes[:2] {
+		if err := s.showState(ctx, n, status.Up); err != nil {
+			return err
+		}
+	}
+	return s.showRequests(ctx, nil)
+}
+
+func (s *story) reloading(ctx context.Context) error {
+	s.heading("The configuration is reloaded.")
+	if _, err := s.control.Reload(ctx); err != nil {
+		return err
+	}
+	return s.showKept(ctx)
+}
+
+func (s *story) draining(ctx context.Context) error {
+	n := s.nodes[2]
+	s.heading("%s is drained over %s, as for maintenance.", n.name, drainTime)
+	start := time.Now()
+	if _, err := s.control.Drain(ctx, control.DrainRequest{Node: n.plain, Over: drainTime}); err != nil {
+		return err
+	}
+	if err := s.showState(ctx, n, status.Drained); err != nil {
+		return err
+	}
+	closes, err := s.showWebsockets(ctx)
+	if err != nil {
+		return err
+	}
+	var times []string
+	for _, c := range closes {
+		if c.code != websocket.StatusGoingAway {
+			return fmt.Errorf("a drained websocket ended with code %d", c.code)
+		}
+		times = append(times, fmt.Sprintf("%.1f", c.at.Sub(start).Seconds()))
+	}
+	s.say("each got a close frame with code %d, at %s s", websocket.StatusGoingAway, strings.Join(times, ", "))
+	_, err = s.control.Undrain(ctx, "", n.plain)
+	return err
+}
+
+func (s *story) ending(context.Context) error {
+	answered, failures := s.results()
+	s.heading("Through all of that, %d requests were answered and %d failed.", len(answered), len(failures))
+	if len(failures) > 0 {
+		return fmt.Errorf("the first failure: %w", failures[0])
+	}
+	return nil
+}
+
+// showState waits until drover reports a state for n, and says what it reports.
+func (s *story) showState(ctx context.Context, n *node, state string) error {
+	var seen status.Node
+	err := await(ctx, n.name+" to be "+state, func() bool {
+		now, err := s.control.Status(ctx)
+		if err != nil {
+			return false
+		}
+		for _, pool := range now.Pools {
+			for _, candidate := range pool.Nodes {
+				if candidate.Address == n.plain {
+					seen = candidate
+				}
+			}
+		}
+		return seen.State == state
+	})
+	if err != nil {
+		return err
+	}
+	if seen.Reason != "" {
+		seen.State += ": " + seen.Reason
+	}
+	s.say("drover reports %s (%s) %s", n.name, seen.Address, seen.State)
+	return nil
+}
+
+// showRequests says where the next requests go. None may go to the node that is out.
+func (s *story) showRequests(ctx context.Context, out *node) error {
+	answered, _ := s.results()
+	first := len(answered) + 1 // one may be on its way already
+	err := await(ctx, "requests to be answered", func() bool {
+		answered, _ = s.results()
+		return len(answered) >= first+sample
+	})
+	if err != nil {
+		return err
+	}
+	spread := tally{}
+	for _, node := range answered[first : first+sample] {
+		spread[node]++
+	}
+	s.say("the next %d requests go to %s", sample, spread)
+	if out != nil && spread[out.name] > 0 {
+		return fmt.Errorf("requests still reach %s", out.name)
+	}
+	return nil
+}
+
+// showWebsockets waits until all of them carry messages, and says where they lead and how many had to reconnect.
+func (s *story) showWebsockets(ctx context.Context) ([]closure, error) {
+	var spread tally
+	now := time.Now()
+	err := await(ctx, "every websocket to carry a message", func() (all bool) {
+		spread, all = s.answering(now)
+		return all
+	})
+	if err != nil {
+		return nil, err
+	}
+	closes := s.takeCloses()
+	s.say("%d websockets had to reconnect; all %d carry messages, to %s", len(closes), agents, spread)
+	return closes, nil
+}
+
+// showKept is showWebsockets where none may have been closed.
+func (s *story) showKept(ctx context.Context) error {
+	closes, err := s.showWebsockets(ctx)
+	if len(closes) > 0 {
+		return fmt.Errorf("%d websockets were closed that should have been kept", len(closes))
+	}
+	return err
+}
+
+func await(ctx context.Context, what string, cond func() bool) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for !cond() {
+		if !pause(ctx, 20*time.Millisecond) {
+			return fmt.Errorf("waiting for %s: %w", what, ctx.Err())
+		}
+	}
+	return nil
+}
