@@ -43,6 +43,7 @@ by name, carries websockets through reloads and upgrades, and uses only live nod
 		demoCommand(),
 		checkCommand(),
 		initCommand(),
+		importCommand(),
 		statusCommand(),
 		reloadCommand(),
 		drainCommand(),

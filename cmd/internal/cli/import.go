@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-lb/drover/cmd/internal/importer"
+)
+
+func importCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "import FILE",
+		Short: "Print the configuration for an nginx or HAProxy file",
+		Long: `Import prints drover's configuration on standard output. On standard error it names, with file
+and line, every directive that it left out or whose meaning changed. If what it left out
+protects something, it still prints the configuration, and exits with status 1.`,
+		Example: `  drover import /etc/nginx/nginx.conf > drover.yaml
+  drover import /etc/haproxy/haproxy.cfg > drover.yaml`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			result, err := importer.Import(args[0])
+			if err != nil {
+				return err
+			}
+			if _, err := cmd.OutOrStdout().Write(result.YAML); err != nil {
+				return err
+			}
+			unprotected := 0
+			for _, note := range result.Notes {
+				if note.Unprotected {
+					unprotected++
+					note.Cause = "UNPROTECTED: " + note.Cause
+				}
+				fmt.Fprintln(cmd.ErrOrStderr(), note.Problem)
+			}
+			if result.YAML == nil {
+				return fmt.Errorf("%s has nothing that drover can serve\n  fix: name the file that has nginx's proxy_pass or HAProxy's frontends", args[0])
+			}
+			fmt.Fprintf(cmd.ErrOrStderr(), "Directives dropped because drover needs no such setting: %d.\n", result.Dropped)
+			if unprotected > 0 {
+				return fmt.Errorf("the configuration protects less than %s did\n  fix: deal with each line marked UNPROTECTED (%d) before you switch", args[0], unprotected)
+			}
+			fmt.Fprintln(cmd.ErrOrStderr(), "Save the configuration, and try it with `drover check -c FILE`.")
+			return nil
+		},
+	}
+}

@@ -1,0 +1,214 @@
+package importer
+
+import (
+	"slices"
+	"strings"
+)
+
+// A request stands for all the requests that drover cannot tell apart, but for their clients' addresses.
+type request struct {
+	hosts  []string // its host pattern, and the wider ones
+	path   string
+	secure bool
+}
+
+// A test is one line of an ACL. It passes if any of its parts does.
+type test struct {
+	hosts    map[string]bool
+	prefixes []string
+	clients  clients
+	secure   bool // passes when TLS ends here
+}
+
+func (t test) match(r request) clients {
+	if t.secure && r.secure ||
+		slices.ContainsFunc(r.hosts, func(host string) bool { return t.hosts[host] }) ||
+		slices.ContainsFunc(t.prefixes, func(prefix string) bool { return under(r.path, cleanPath(prefix)) }) {
+		return everyone()
+	}
+	return t.clients
+}
+
+type term struct {
+	tests   []test
+	negated bool
+}
+
+// A condition holds if all the terms of any of its clauses do.
+type condition struct {
+	clauses [][]term
+	unless  bool
+}
+
+// match returns the clients for which the condition holds.
+func (c condition) match(r request) clients {
+	var some clients
+	for _, clause := range c.clauses {
+		all := everyone()
+		for _, term := range clause {
+			var passed clients
+			for _, t := range term.tests {
+				passed = passed.or(t.match(r))
+			}
+			if term.negated {
+				all = all.without(passed)
+			} else {
+				all = all.and(passed)
+			}
+		}
+		some = some.or(all)
+	}
+	if c.unless {
+		return everyone().without(some)
+	}
+	return some
+}
+
+func (c condition) tests() []test {
+	var tests []test
+	for _, clause := range c.clauses {
+		for _, term := range clause {
+			tests = append(tests, term.tests...)
+		}
+	}
+	return tests
+}
+
+// An acl is the lines that share a name.
+type acl struct {
+	tests    []test
+	opaque   bool // a line tests what drover cannot
+	identity bool // a line tests who the client is
+}
+
+func (h *haproxy) readACLs(section *statement) map[string]*acl {
+	always := &acl{tests: []test{{clients: everyone()}}}
+	loopback, _ := parseClients("127.0.0.0/8")
+	acls := map[string]*acl{"TRUE": always, "HTTP": always, "FALSE": {}, "LOCALHOST": {tests: []test{{clients: loopback}}, identity: true}}
+	for _, s := range find(section, "acl") {
+		if len(s.words) > 2 {
+			a := &acl{}
+			if earlier := acls[s.arg(1)]; earlier != nil && earlier != always {
+				a = earlier
+			}
+			h.addTest(a, s.words[2:])
+			acls[s.arg(1)] = a
+			s.use()
+		}
+	}
+	return acls
+}
+
+// condition reads "if …" or "unless …"; no words give one that always holds. The acl sums up its terms.
+func (h *haproxy) condition(words []string, acls map[string]*acl) (condition, acl) {
+	c := condition{clauses: [][]term{nil}}
+	var sum acl
+	negated := false
+	for i := 0; i < len(words); i++ {
+		name := strings.TrimLeft(words[i], "!")
+		negated = negated != ((len(words[i])-len(name))%2 == 1)
+		a := acls[name]
+		switch {
+		case i == 0:
+			c.unless = name == "unless"
+			continue
+		case name == "":
+			continue
+		case name == "||" || strings.EqualFold(name, "or"):
+			c.clauses = append(c.clauses, nil)
+			continue
+		case name == "{":
+			end := slices.Index(words[i:], "}")
+			if end < 2 {
+				return c, acl{opaque: true}
+			}
+			a = &acl{}
+			h.addTest(a, words[i+1:i+end])
+			i += end
+		case a == nil:
+			a = &acl{opaque: true}
+		}
+		sum.opaque, sum.identity = sum.opaque || a.opaque, sum.identity || a.identity
+		last := len(c.clauses) - 1
+		c.clauses[last], negated = append(c.clauses[last], term{a.tests, negated}), false
+	}
+	return c, sum
+}
+
+// addTest reads a fetch with its flags and patterns.
+func (h *haproxy) addTest(a *acl, words []string) {
+	fetch := strings.ToLower(words[0])
+	a.identity = a.identity || matches(fetch, "src* http_auth* ssl_c_* ssl_fc_has_crt *(x-forwarded-for* *(authorization*")
+	// These converters lower the case or take the port off, as drover does.
+	fetch = strings.NewReplacer(",lower", "", ",field(1,:)", "", ",word(1,:)", "", ",host_only", "", "req.", "", "req_", "").Replace(fetch)
+	method := "str"
+	for _, known := range []string{"beg", "end", "dom", "dir"} {
+		if rest := strings.Replace(fetch, "_"+known, "", 1); rest != fetch {
+			fetch, method = rest, known
+		}
+	}
+	patterns, ok := h.patterns(words[1:], &method)
+	t := test{hosts: map[string]bool{}}
+	switch {
+	case !ok:
+	case fetch == "ssl_fc":
+		t.secure, ok = true, len(patterns) == 0
+	case fetch == "always_true", fetch == "ssl_hello_type" && slices.Equal(patterns, []string{"1"}):
+		t.clients = everyone()
+	case fetch == "src":
+		for _, pattern := range patterns {
+			network, valid := parseClients(pattern)
+			t.clients, ok = t.clients.or(network), ok && valid
+		}
+	case fetch == "path" && method == "beg", fetch == "url" && method == "beg":
+		t.prefixes = patterns
+		ok = !slices.ContainsFunc(patterns, func(p string) bool { return !strings.HasPrefix(p, "/") || strings.ContainsAny(p, "?*#%") })
+	case matches(fetch, "hdr(host) ssl_sni ssl_fc_sni") && matches(method, "str end dom"):
+		for _, pattern := range patterns {
+			name, _, _ := strings.Cut(strings.ToLower(pattern), ":")
+			bare := strings.TrimPrefix(name, ".")
+			ok = ok && bare != "" && !strings.ContainsAny(bare, "*,")
+			if method != "end" || bare == name {
+				t.hosts[bare] = true
+			}
+			if method != "str" {
+				t.hosts["**."+bare] = true
+			}
+		}
+	default:
+		ok = false
+	}
+	if ok {
+		a.tests = append(a.tests, t)
+	} else {
+		a.opaque = true
+	}
+}
+
+// patterns returns the words after the flags, with the lines of the files that -f names.
+func (h *haproxy) patterns(words []string, method *string) (patterns []string, ok bool) {
+	for ; len(words) > 0 && strings.HasPrefix(words[0], "-"); words = words[1:] {
+		switch flag := words[0]; {
+		case flag == "--":
+			return append(patterns, words[1:]...), true
+		case flag == "-i" || flag == "-n":
+		case flag == "-m" && len(words) > 1:
+			words = words[1:]
+			*method = words[0]
+		case flag == "-f" && len(words) > 1:
+			words = words[1:]
+			text, found := h.disk.read(words[0])
+			if !found {
+				return nil, false
+			}
+			for line := range strings.Lines(text) {
+				if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+					patterns = append(patterns, line)
+				}
+			}
+		default:
+			return nil, false
+		}
+	}
+	return append(patterns, words...), true
+}

@@ -1,0 +1,125 @@
+package importer
+
+import (
+	"slices"
+	"strings"
+)
+
+const haproxySections = `global defaults frontend backend listen resolvers userlist peers mailers cache program ring
+	http-errors log-forward fcgi-app crt-store traces acme`
+
+// isHAProxy reports whether the file starts with one of HAProxy's sections.
+func isHAProxy(text string) bool {
+	for line := range strings.Lines(text) {
+		line, _, _ = strings.Cut(line, "#")
+		if words := strings.Fields(line); len(words) > 0 {
+			return matches(words[0], haproxySections+" .if") && !strings.ContainsAny(line, ";{")
+		}
+	}
+	return false
+}
+
+// parseHAProxy returns the sections, each with its lines.
+func parseHAProxy(text, file string, _ *disk) ([]*statement, error) {
+	var sections []*statement
+	number := 0
+	for line := range strings.Lines(text) {
+		number++
+		words, closed := haproxyLine(strings.TrimSuffix(line, "\n"))
+		s := &statement{file: file, line: number, words: words}
+		switch {
+		case !closed:
+			return nil, refuse(file, number, "correct the file until `haproxy -c` accepts it", "this quote is never closed")
+		case len(words) == 0:
+		case words[0] == ".if":
+			return nil, refuse(file, number, "import a copy that has only the branch in use", "a conditional block depends on how HAProxy was started")
+		case len(sections) == 0 || matches(words[0], haproxySections):
+			s.isBlock = true
+			sections = append(sections, s)
+		default:
+			last := sections[len(sections)-1]
+			last.children = append(last.children, s)
+		}
+	}
+	return sections, nil
+}
+
+// haproxyLine splits a line into words. Quotes and backslashes may stand anywhere in one.
+func haproxyLine(line string) (words []string, closed bool) {
+	var word []byte
+	var quote byte
+	inWord := false
+	end := func() {
+		if inWord {
+			words = append(words, string(word))
+		}
+		word, inWord = word[:0], false
+	}
+	for i := 0; i < len(line); i++ {
+		switch c := line[i]; {
+		case c == '\\' && quote != '\'' && i+1 < len(line):
+			if escape := strings.IndexByte(` #\'"$trn`, line[i+1]); escape >= 0 {
+				c = " #\\'\"$\t\r\n"[escape]
+				i++
+			}
+			word, inWord = append(word, c), true
+		case quote != 0 && c == quote:
+			quote = 0
+		case quote != 0:
+			word = append(word, c)
+		case c == '"' || c == '\'':
+			quote, inWord = c, true
+		case c == '#':
+			i = len(line)
+		case c == ' ' || c == '\t':
+			end()
+		default:
+			word, inWord = append(word, c), true
+		}
+	}
+	end()
+	return words, quote == 0
+}
+
+// haproxyTitle is a statement's keyword, which may be several words.
+func haproxyTitle(s *statement) string {
+	n := 1
+	switch name := s.name(); {
+	case name == "no", name == "tcp-request" && s.arg(1) != "inspect-delay":
+		n = 3
+	case s.isBlock, matches(name, "option timeout stats http-request http-response http-after-response http-check tcp-check tcp-request tcp-response"):
+		n = 2
+	}
+	return strings.Join(s.words[:min(n, len(s.words))], " ")
+}
+
+// haproxyBoilerplate tunes HAProxy itself, or asks for what drover does by default.
+const haproxyBoilerplate = `
+	daemon user group uid gid chroot pidfile master-worker nbproc nbthread cpu-map maxconn maxsslconn maxpipes fullconn backlog ulimit-n
+	quiet debug node description hard-stop-after spread-checks tune.* ssl-default-* ssl-dh-param-file ssl-server-verify ca-base crt-base
+	log log-* retries retry-on http-reuse hash-type mode resolvers+* stats+socket stats+timeout stats+maxconn tcp-request+inspect-delay
+	timeout+* no+option+* no+log option+dontlognull option+dontlog-normal option+log-* option+logasap option+redispatch option+forwardfor
+	option+http-server-close option+http-keep-alive option+httpclose option+forceclose option+abortonclose option+tcpka
+	option+clitcpka option+srvtcpka option+splice-* option+tcp-smart-* option+contstats option+socket-stats option+allbackups
+	option+tcp-check option+httpchk option+httplog option+tcplog`
+
+func haproxyWords() vocabulary {
+	return vocabulary{
+		title: haproxyTitle,
+		boilerplate: func(s *statement) bool {
+			// An ACL does nothing by itself. The rules that use it are translated or reported.
+			return matches(strings.ReplaceAll(haproxyTitle(s), " ", "+"), haproxyBoilerplate+" acl")
+		},
+		protects: func(s *statement) bool {
+			if s.isBlock {
+				return false
+			}
+			if s.name() == "use_backend" || s.name() == "use-server" {
+				return slices.ContainsFunc(s.words, func(word string) bool { return matches(word, "src http_auth* ssl_c_*") })
+			}
+			return matches(strings.ReplaceAll(haproxyTitle(s), " ", "+"),
+				`*+deny *+reject *+tarpit *+silent-drop *+auth *+return *+lua.* *+send-spoe-group http-request+redirect
+				redirect block reqdeny reqideny reqtarpit reqitarpit rspdeny rspideny rate-limit filter`)
+		},
+	}
+}

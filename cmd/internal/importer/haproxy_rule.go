@@ -1,0 +1,196 @@
+package importer
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/drover-lb/drover/config"
+)
+
+// A rule is a line that acts on some requests, and that drover can follow.
+type rule struct {
+	at     *statement
+	phase  string   // its first words, such as "http-request"
+	action string   // "deny", "redirect", "set-header"
+	args   []string // up to the condition
+	condition
+}
+
+// phases lists the kinds of rule in the order in which HAProxy runs them.
+func phases() []string {
+	return []string{"tcp-request connection", "tcp-request session", "tcp-request content", "http-request", "redirect", "use_backend", "http-response"}
+}
+
+// readRules returns a section's rules in the order in which they run. Those that it leaves out stay unseen, or get a note.
+func (h *haproxy) readRules(section *statement) []rule {
+	acls := h.readACLs(section)
+	var rules []rule
+	for _, s := range section.children {
+		end := slices.IndexFunc(s.words, func(word string) bool { return word == "if" || word == "unless" })
+		if end < 0 {
+			end = len(s.words)
+		}
+		r, words := rule{at: s}, s.words[:end]
+		switch {
+		case len(words) >= 3 && s.name() == "tcp-request":
+			r.phase, r.action, r.args = "tcp-request "+words[1], words[2], words[3:]
+		case len(words) >= 2 && matches(s.name(), "http-request http-response"):
+			r.phase, r.action, r.args = words[0], words[1], words[2:]
+		case len(words) >= 2 && matches(s.name(), "redirect use_backend"):
+			r.phase, r.action, r.args = words[0], words[0], words[1:]
+		}
+		if !r.known() {
+			continue
+		}
+		var sum acl
+		r.condition, sum = h.condition(s.words[end:], acls)
+		judges := matches(r.action, "accept allow reject deny tarpit silent-drop")
+		switch title := haproxyTitle(s); {
+		case sum.opaque && matches(r.action, "accept allow"):
+			s.skip("", "%q is not translated, as drover cannot test its condition, so later rules apply to everyone", title)
+		case sum.opaque && (judges || r.action == "redirect" || sum.identity):
+			s.lose("%q is not translated: drover can test only the host, a path's prefix and the client's address", title)
+		case sum.opaque:
+			s.skip("", "%q is not translated: drover can test only the host, a path's prefix and the client's address", title)
+		case sum.identity && !judges:
+			s.lose("%q is not translated: drover uses the client's address only to allow or deny", title)
+		default:
+			rules = append(rules, r)
+		}
+	}
+	slices.SortStableFunc(rules, func(a, b rule) int { return slices.Index(phases(), a.phase) - slices.Index(phases(), b.phase) })
+	return rules
+}
+
+func (r rule) known() bool {
+	switch {
+	case !slices.Contains(phases(), r.phase):
+		return false
+	case r.phase == "http-response":
+		return matches(r.action, "set-header add-header del-header") && r.headerArgs()
+	case r.action == "use_backend":
+		return !strings.Contains(r.args[0], "%")
+	case r.action == "redirect":
+		_, ok := r.redirect()
+		return ok
+	case matches(r.action, "set-header add-header del-header"):
+		return r.headerArgs()
+	}
+	return matches(r.action, "accept allow reject deny tarpit silent-drop")
+}
+
+func (r rule) headerArgs() bool {
+	return r.action == "del-header" && len(r.args) == 1 || r.action != "del-header" && len(r.args) == 2
+}
+
+func (r rule) redirect() (target, bool) {
+	if len(r.args) < 2 || len(r.args) > 2 && (len(r.args) != 4 || r.args[2] != "code") {
+		return target{}, false
+	}
+	kind, url := r.args[0], r.args[1]
+	_, authority, absolute := strings.Cut(url, "://")
+	switch {
+	case kind == "scheme":
+		return target{httpsPort: "443"}, url == "https"
+	case !absolute || strings.Contains(url, "%"):
+	case kind == "prefix":
+		return target{redirect: url}, !strings.ContainsAny(authority, "/?")
+	case kind == "location" && !strings.ContainsAny(authority, "/?"):
+		return target{redirect: url + "/"}, true
+	case kind == "location":
+		return target{redirect: url}, true
+	}
+	return target{}, false
+}
+
+// A passage is one kind of request on its way through a frontend and a backend.
+type passage struct {
+	request
+	target
+	port     string // that the client connected to
+	admitted clients
+	backend  string
+	at       *statement // the rule that decided where it goes
+}
+
+// run applies a section's rules, and reports whether the request goes on.
+func (p *passage) run(rules []rule) bool {
+	for _, phase := range phases() {
+		var v verdict
+		for _, r := range rules {
+			if r.phase != phase || p.scheme == config.TCP && !strings.HasPrefix(phase, "tcp-") && phase != "use_backend" {
+				continue
+			}
+			r.at.fate = max(r.at.fate, dropped)
+			match := r.match(p.request)
+			if match.isEmpty() || v.decided.all {
+				continue
+			}
+			switch r.action {
+			case "accept", "allow", "reject", "deny", "tarpit", "silent-drop":
+				r.remarkOnPaths()
+				v.apply(r.action == "accept" || r.action == "allow", match)
+			case "redirect":
+				p.admitted = p.admitted.and(v.admitted())
+				p.follow(r)
+				return false
+			case "use_backend":
+				if r.at.fate = max(r.at.fate, translated); p.backend == "" {
+					p.backend, p.at = r.args[0], r.at
+				}
+			default:
+				p.setHeader(r)
+			}
+		}
+		p.admitted = p.admitted.and(v.admitted())
+	}
+	return true
+}
+
+func (r rule) remarkOnPaths() {
+	if r.at.fate == translated {
+		return
+	}
+	r.at.use()
+	for _, t := range r.tests() {
+		for _, prefix := range t.prefixes {
+			remarkOnSegments(r.at, prefix)
+		}
+	}
+}
+
+func (p *passage) follow(r rule) {
+	t, _ := r.redirect()
+	p.at, p.redirect, p.httpsPort = r.at, t.redirect, t.httpsPort
+	if code := r.args[len(r.args)-1]; t.redirect != "" && code != "301" && code != "308" {
+		r.at.remark("", "this temporary redirect became a 308, which browsers remember")
+	}
+	r.at.fate = max(r.at.fate, translated)
+}
+
+func (p *passage) setHeader(r rule) {
+	name, value := r.args[0], ""
+	if len(r.args) > 1 {
+		value = r.args[1]
+	}
+	computed := strings.Contains(strings.ReplaceAll(value, "%%", ""), "%")
+	value = strings.ReplaceAll(value, "%%", "%")
+	scheme := "http"
+	if p.secure {
+		scheme = "https"
+	}
+	switch lower := strings.ToLower(name); {
+	case r.phase == "http-response" && computed:
+		r.at.skip("", "header %.60s has a computed value, and is not translated", name)
+	case r.phase == "http-response":
+		p.response = setHeader(r.at, p.response, name, value)
+	case computed, lower == "host" && value == "":
+		p.target.request = computedHeader(r.at, p.target.request, name)
+	case lower == "x-forwarded-proto" && cmp.Or(value, scheme) == scheme,
+		lower == "x-forwarded-port" && cmp.Or(value, p.port) == p.port,
+		value == "" && matches(lower, "x-forwarded-* forwarded x-real-ip"):
+	default:
+		p.target.request = setHeader(r.at, p.target.request, name, value)
+	}
+}

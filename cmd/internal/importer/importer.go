@@ -1,0 +1,151 @@
+// Package importer translates an nginx or HAProxy file into drover's configuration.
+//
+// A reader for each program fills a plan, and marks every statement that it
+// understood. Whatever is left unmarked is reported, so a directive that nobody
+// thought of cannot be lost in silence.
+package importer
+
+import (
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/textfile"
+)
+
+// The limits of one import, its includes counted.
+const (
+	maxBytes  = 8 << 20
+	maxFiles  = 10_000
+	maxDepth  = 32 // of blocks and includes together
+	maxRoutes = 20_000
+)
+
+// A Result is a translation, with an account of what it leaves out.
+type Result struct {
+	YAML    []byte // nil if nothing could be translated
+	Notes   []Note // in the order of the input
+	Dropped int    // directives that say what drover does anyway, or that only tune the other program
+}
+
+// A Note is about a directive that was left out, or whose meaning changed.
+type Note struct {
+	config.Problem
+	Unprotected bool // what was lost kept someone out
+}
+
+// Import translates the file at path. It fails only if the file cannot be read or parsed.
+func Import(path string) (*Result, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("%w\n  fix: name an nginx or HAProxy file that you may read", err)
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("%w\n  fix: name the main file, such as /etc/nginx/nginx.conf or /etc/haproxy/haproxy.cfg", err)
+	}
+	abs, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	return convert(data, path, &disk{FS: os.DirFS("/"), dir: filepath.Dir(abs)})
+}
+
+func convert(data []byte, file string, d *disk) (*Result, error) {
+	if d.bytes = len(data); d.bytes > maxBytes {
+		return nil, refuse(file, 0, "check that this is the right file", "the file is larger than %d MiB", maxBytes>>20)
+	}
+	text := string(textfile.Decode(data))
+	parse, read, words := parseNginx, readNginx, nginxWords()
+	if isHAProxy(text) {
+		parse, read, words = parseHAProxy, readHAProxy, haproxyWords()
+	}
+	statements, err := parse(text, file, d)
+	if err != nil {
+		return nil, err
+	}
+	p := &plan{proxied: map[string][]string{}}
+	if err := read(statements, p, d); err != nil {
+		return nil, err
+	}
+	if len(p.routes) > maxRoutes {
+		return nil, tooManyRoutes(p.routes[maxRoutes].at)
+	}
+	p.finish()
+	result := &Result{}
+	result.account(statements, words, false)
+	if len(p.routes) > 0 {
+		result.YAML = append(result.heading(file), p.render(true).text.String()...)
+	}
+	return result, nil
+}
+
+// heading keeps a lost protection in sight of whoever uses the file without having seen the notes.
+func (r *Result) heading(file string) []byte {
+	text := comment("Imported from " + file + ".")
+	for _, note := range r.Notes {
+		if note.Unprotected {
+			text += comment(fmt.Sprintf("UNPROTECTED: %s:%d: %s", note.File, note.Line, note.Cause))
+		}
+	}
+	return []byte(text)
+}
+
+func refuse(file string, line int, fix, format string, args ...any) error {
+	return &config.Error{Problems: []config.Problem{{File: file, Line: line, Cause: fmt.Sprintf(format, args...), Fix: fix}}}
+}
+
+func tooManyRoutes(s *statement) error {
+	return refuse(s.file, s.line, "import the file in parts", "the file has too many routes or rules: an import makes %d routes at most", maxRoutes)
+}
+
+// A disk is the files that the input names, and how much of them has been read.
+type disk struct {
+	fs.FS               // the root
+	dir          string // where relative paths start
+	bytes, files int
+}
+
+func (d *disk) abs(path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(d.dir, path)
+}
+
+func (d *disk) name(path string) string { return strings.TrimPrefix(d.abs(path), "/") }
+
+func (d *disk) stat(path string) (fs.FileInfo, error) { return fs.Stat(d.FS, d.name(path)) }
+
+func (d *disk) exhausted() bool { return d.bytes > maxBytes || d.files > maxFiles }
+
+// read returns a file's text. It fails for every file once the limits are passed.
+func (d *disk) read(path string) (string, bool) {
+	info, err := d.stat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return "", false
+	}
+	d.files++
+	if d.bytes += int(min(info.Size(), maxBytes+1)); d.exhausted() {
+		return "", false
+	}
+	data, err := fs.ReadFile(d.FS, d.name(path))
+	return string(textfile.Decode(data)), err == nil
+}
+
+func (d *disk) glob(pattern string) []string {
+	names, _ := fs.Glob(d.FS, d.name(pattern)) // a bad pattern matches nothing
+	var paths []string
+	for _, name := range names {
+		// As in a shell, a wildcard leaves out hidden files, such as an editor's.
+		if !strings.HasPrefix(filepath.Base(name), ".") || strings.HasPrefix(filepath.Base(pattern), ".") {
+			paths = append(paths, "/"+name)
+		}
+	}
+	return paths
+}

@@ -1,0 +1,318 @@
+package importer
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/drover-lb/drover/config"
+)
+
+// A scope is a block, with the blocks around it from which it inherits.
+type scope struct {
+	*statement
+	outer  *scope
+	byName map[string][]*statement
+}
+
+func newScope(s *statement, outer *scope) *scope {
+	sc := &scope{s, outer, map[string][]*statement{}}
+	for _, child := range s.children {
+		name := child.name()
+		if name == "allow" || name == "deny" {
+			name = accessRules
+		}
+		sc.byName[name] = append(sc.byName[name], child)
+	}
+	return sc
+}
+
+// accessRules stands for allow and deny, which nginx inherits as one list.
+const accessRules = "allow or deny"
+
+// all returns the directives of the nearest block that has any: nginx does not add up
+// lists across blocks. Those further out have no effect here, and need no translation.
+func (sc *scope) all(name string) []*statement {
+	var found []*statement
+	for ; sc != nil; sc = sc.outer {
+		if found == nil {
+			found = sc.byName[name]
+			continue
+		}
+		for _, hidden := range sc.byName[name] {
+			hidden.drop()
+		}
+	}
+	return found
+}
+
+// one returns a single setting, marked as translated, or nil.
+func (sc *scope) one(name string) *statement {
+	found := sc.all(name)
+	if len(found) == 0 {
+		return nil
+	}
+	found[0].fate = max(found[0].fate, translated)
+	return found[0]
+}
+
+func find(s *statement, names ...string) []*statement {
+	var found []*statement
+	for _, child := range s.children {
+		if slices.Contains(names, child.name()) {
+			found = append(found, child)
+		}
+	}
+	return found
+}
+
+// An nginx reads one http or stream block.
+type nginx struct {
+	*plan
+	disk     *disk
+	top      *scope
+	backends map[string]*backend // by name and TLS settings
+	admits   map[*statement]clients
+	work     *int // statements applied to routes, which inheritance multiplies
+}
+
+func readNginx(statements []*statement, p *plan, d *disk) error {
+	root := &statement{words: []string{"main"}, children: statements}
+	blocks := find(root, "http", "stream")
+	// A lone site file is the inside of one of those blocks.
+	if servers := find(root, "server"); len(servers) > 0 {
+		root.words[0] = "http"
+		if len(find(servers[0], "proxy_pass")) > 0 {
+			root.words[0] = "stream"
+		}
+		blocks = append(blocks, root)
+	}
+	work := 0
+	for _, block := range blocks {
+		block.use()
+		n := &nginx{p, d, newScope(block, nil), map[string]*backend{}, map[*statement]clients{}, &work}
+		if block.name() == "http" {
+			n.readHTTP()
+		} else {
+			n.readStream()
+		}
+		if n.overworked() {
+			return tooManyRoutes(cmp.Or(n.top.byName["server"][0], block))
+		}
+	}
+	return nil
+}
+
+func (n *nginx) overworked() bool { return len(n.routes) > maxRoutes || *n.work > 5_000_000 }
+
+type nginxListen struct {
+	at             *statement
+	address        string
+	ssl, isDefault bool
+	proxied        bool
+}
+
+// listens returns a server's addresses, each once.
+func listens(server *scope) []nginxListen {
+	var all []nginxListen
+	seen := map[string]int{}
+	for _, s := range server.byName["listen"] {
+		address, ok := listenAddress(s.arg(1))
+		if !ok || slices.Contains(s.words, "udp") || slices.Contains(s.words, "quic") {
+			s.skip("", "this listener is not translated: drover listens on single TCP ports only")
+			continue
+		}
+		s.use()
+		i, repeated := seen[address]
+		if !repeated {
+			i, seen[address], all = len(all), len(all), append(all, nginxListen{at: s, address: address, ssl: server.one("ssl").arg(1) == "on"})
+		}
+		for _, option := range s.words[2:] {
+			switch key, _, _ := strings.Cut(option, "="); key {
+			case "ssl":
+				all[i].ssl = true
+			case "default_server", "default":
+				all[i].isDefault = true
+			case "proxy_protocol":
+				all[i].proxied = true
+			default:
+				if !matches(key, "http2 spdy ipv6only reuseport deferred backlog bind so_keepalive fastopen rcvbuf sndbuf") {
+					s.remark("", "the option %.40q is not translated", key)
+				}
+			}
+		}
+	}
+	return all
+}
+
+// readClientAddress translates the ways in which a balancer in front reports the client.
+func (n *nginx) readClientAddress(sc *scope, l nginxListen) {
+	var peers []string
+	sources := sc.all("set_real_ip_from")
+	for _, s := range sources {
+		if _, ok := parseClients(s.arg(1)); ok {
+			s.use()
+			peers = append(peers, s.arg(1))
+		}
+	}
+	*n.work += len(sources)
+	header := sc.one("real_ip_header")
+	if l.proxied && n.proxied[l.address] == nil {
+		if n.proxied[l.address] = peers; peers == nil {
+			n.proxied[l.address] = anyNetwork()
+			l.at.remark("list only the balancers in front of drover", "any peer may send this listener a PROXY header, and access rules now judge the address in it")
+		}
+	}
+	switch {
+	case len(peers) == 0 || n.top.name() == "stream" || header.arg(1) == "proxy_protocol":
+	case strings.EqualFold(header.arg(1), "X-Forwarded-For"):
+		sc.one("real_ip_recursive")
+		if sources[0].notes == nil && !slices.Contains(n.top.byName["set_real_ip_from"], sources[0]) {
+			sources[0].remark("", "this became trusted_proxies, which holds for every route")
+		}
+		n.trusted = append(n.trusted, peers...)
+		slices.Sort(n.trusted)
+		n.trusted = slices.Compact(n.trusted)
+		*n.work += len(n.trusted)
+	default:
+		cmp.Or(header, sources[0]).lose("drover takes the client's address only from X-Forwarded-For, so access rules would judge the proxy in front")
+	}
+}
+
+func (n *nginx) readAccessLog(sc *scope) {
+	for _, s := range sc.all("access_log") {
+		if s.arg(1) != "off" {
+			s.use()
+			n.accessLog = true
+		}
+	}
+}
+
+func (n *nginx) serverTLS(sc *scope, l nginxListen) serverTLS {
+	if !l.ssl {
+		return serverTLS{}
+	}
+	t := serverTLS{mode: config.TLSInternal}
+	cert, key := sc.one("ssl_certificate"), sc.one("ssl_certificate_key")
+	if cert.arg(1) != "" && key.arg(1) != "" && !strings.ContainsAny(cert.arg(1)+key.arg(1), "$:") {
+		t = serverTLS{at: cert, mode: config.TLSFiles, cert: n.disk.abs(cert.arg(1)), key: n.disk.abs(key.arg(1))}
+	} else if sc.one("ssl_reject_handshake") == nil {
+		cmp.Or(cert, l.at).remark("write tls: acme, or tls: {cert: FILE, key: FILE}", "this server names no fixed certificate files, so it gets drover's internal CA")
+	}
+	if verify := sc.one("ssl_verify_client"); verify != nil && verify.arg(1) != "off" {
+		if ca := sc.one("ssl_client_certificate").arg(1); ca != "" && verify.arg(1) == "on" {
+			t.clientCA = n.disk.abs(ca)
+		} else {
+			verify.lose(`this client verification is not translated: drover knows only "on", with a file in ssl_client_certificate`)
+		}
+	}
+	for _, s := range sc.all("ssl_protocols") {
+		if t.only13 = len(s.words) == 2 && s.arg(1) == "TLSv1.3"; t.only13 {
+			s.use()
+		} else if slices.Contains(s.words, "TLSv1") || slices.Contains(s.words, "TLSv1.1") {
+			s.remark("", "drover serves TLS 1.2 and 1.3 only")
+		}
+	}
+	return t
+}
+
+// admitted applies the allow and deny rules in force.
+func (n *nginx) admitted(sc *scope) clients {
+	rules := sc.all(accessRules)
+	if len(rules) == 0 {
+		return everyone()
+	}
+	if known, done := n.admits[rules[0]]; done {
+		*n.work += len(rules)
+		return known
+	}
+	var v verdict
+	for _, s := range rules {
+		match, ok := parseClients(s.arg(1))
+		if s.arg(1) == "all" {
+			match, ok = everyone(), true
+		}
+		if ok {
+			s.use()
+			v.apply(s.name() == "allow", match)
+		}
+	}
+	n.admits[rules[0]] = v.admitted()
+	return v.admitted()
+}
+
+// backend returns the nodes that a proxy_pass names: an upstream, or one address. It is nil if there are none.
+func (n *nginx) backend(name, defaultPort string, tls upstreamTLS) *backend {
+	key := fmt.Sprint(name, " ", defaultPort, tls)
+	if b, done := n.backends[key]; done {
+		return b
+	}
+	b := &backend{name: name, tls: tls}
+	upstreams := n.top.byName["upstream"]
+	*n.work += len(upstreams) / 100
+	if i := slices.IndexFunc(upstreams, func(s *statement) bool { return strings.EqualFold(s.arg(1), name) }); i >= 0 {
+		readUpstream(upstreams[i], b)
+	} else if host, port, ok := splitAddress(name, defaultPort); ok && host != "" {
+		b.name, b.servers = host, []server{{host: host, port: port}}
+	}
+	if len(b.servers) == 0 {
+		b = nil
+	}
+	n.backends[key] = b
+	return b
+}
+
+func readUpstream(upstream *statement, b *backend) {
+	upstream.use()
+	for _, s := range upstream.children {
+		switch name := s.name(); {
+		case name == "least_conn":
+			s.use()
+		case name == "ip_hash", name == "hash" && matches(s.arg(1), "$remote_addr $binary_remote_addr"):
+			s.use()
+			b.balance = config.ClientIP
+		case name == "server":
+			if node, ok := readUpstreamServer(s); ok {
+				b.servers = append(b.servers, node)
+			}
+		}
+	}
+}
+
+func readUpstreamServer(s *statement) (server, bool) {
+	host, port, ok := splitAddress(s.arg(1), "80")
+	switch {
+	case !ok || host == "":
+		s.skip("", "this server is not translated: a node needs an IP address or a DNS name")
+		return server{}, false
+	case slices.Contains(s.words, "down"):
+		s.skip("add it to the pool when it is back, or use `drover drain`", "this server is marked down, and is left out")
+		return server{}, false
+	}
+	s.use()
+	node := server{host: host, port: port}
+	for _, option := range s.words[2:] {
+		switch key, value, _ := strings.Cut(option, "="); key {
+		case "weight":
+			if node.weight, _ = strconv.Atoi(value); node.weight == 1 {
+				node.weight = 0
+			}
+		case "backup":
+			node.backup = true
+		case "max_fails", "fail_timeout", "resolve", "slow_start": // drover checks nodes, and resolves them, by itself
+		default:
+			s.remark("", "the option %.40q is not translated", key)
+		}
+	}
+	return node, true
+}
+
+// nginxTimeouts reads a limit on connecting and one on silence.
+func nginxTimeouts(connect, silence *statement) config.Timeouts {
+	t := config.Timeouts{Connect: timeOf(connect, time.Second), Idle: timeOf(silence, time.Second)}
+	remarkOnIdle(silence, t.Idle)
+	return t
+}

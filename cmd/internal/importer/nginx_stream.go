@@ -1,0 +1,104 @@
+package importer
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/drover-lb/drover/config"
+)
+
+func (n *nginx) readStream() {
+	for _, s := range n.top.byName["server"] {
+		if n.overworked() {
+			return
+		}
+		n.readStreamServer(newScope(s, n.top))
+	}
+}
+
+// A choice is one line of a map: names, and where they lead.
+type choice struct {
+	at       *statement
+	hosts    []string
+	upstream string
+}
+
+func (n *nginx) readStreamServer(sc *scope) {
+	pass := sc.one("proxy_pass")
+	if pass == nil {
+		return
+	}
+	if sc.one("proxy_ssl").arg(1) == "on" {
+		sc.skip("pass the client's TLS through, or use an https:// route", "this server is not translated: a tcp:// route starts no TLS of its own to nodes")
+		return
+	}
+	choices := []choice{{at: sc.statement, hosts: serverNames(sc), upstream: pass.arg(1)}}
+	if strings.Contains(pass.arg(1), "$") {
+		if choices = n.readNameMap(pass.arg(1)); choices == nil {
+			sc.skip("", "this server is not translated: its proxy_pass has a variable that is not a map of $ssl_preread_server_name")
+			return
+		}
+	}
+	sc.use()
+	n.readAccessLog(sc)
+	t := target{
+		scheme:   config.TCP,
+		access:   n.admitted(sc).access(),
+		timeouts: nginxTimeouts(sc.one("proxy_connect_timeout"), sc.one("proxy_timeout")),
+	}
+	if sc.one("proxy_protocol").arg(1) == "on" {
+		t.proxyProtocol = "v1"
+	}
+	for _, l := range listens(sc) {
+		n.readClientAddress(sc, l)
+		tls := n.serverTLS(sc, l)
+		for _, c := range choices {
+			if t.backend = n.backend(c.upstream, "", upstreamTLS{}); t.backend == nil && c.upstream != "" {
+				c.at.skip("", "%.100q has no node with an address and a port, so its clients are refused", c.upstream)
+			}
+			n.routes = append(n.routes, &route{at: c.at, listen: l.address, hosts: c.hosts, path: "/", tls: tls, target: t})
+		}
+		if n.overworked() {
+			return
+		}
+	}
+}
+
+// readNameMap returns the lines of the map that sets variable from the client's SNI, or nil.
+func (n *nginx) readNameMap(variable string) []choice {
+	maps := n.top.byName["map"]
+	i := slices.IndexFunc(maps, func(s *statement) bool {
+		return s.arg(2) == variable && matches(s.arg(1), "$ssl_preread_server_name $ssl_server_name")
+	})
+	if i < 0 {
+		return nil
+	}
+	maps[i].use()
+	*n.work += len(maps[i].children)
+	wildcards := len(find(maps[i], "hostnames")) > 0
+	var choices []choice
+	for _, s := range maps[i].children {
+		c := choice{at: s, upstream: s.arg(1)}
+		switch key := s.name(); {
+		case len(s.words) == 1 || key == "include":
+			s.fate = max(s.fate, translated)
+			continue
+		case key == "default":
+		case wildcards || !strings.Contains(key, "*") && !strings.HasPrefix(key, "."):
+			if c.hosts = nginxHosts(key); c.hosts != nil {
+				break
+			}
+			fallthrough
+		default:
+			s.skip(`add a route for each name, or for "**.example.com"`, "this pattern is not translated, so its clients go to the default")
+			continue
+		}
+		s.use()
+		if last := len(choices) - 1; last >= 0 && choices[last].upstream == c.upstream && choices[last].hosts != nil && c.hosts != nil {
+			choices[last].hosts = append(choices[last].hosts, c.hosts...)
+		} else {
+			choices = append(choices, c)
+		}
+	}
+	return choices
+}

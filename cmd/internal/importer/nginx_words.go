@@ -1,0 +1,67 @@
+package importer
+
+import "strings"
+
+// nginxBoilerplate tunes nginx itself, or asks for what drover does by default.
+const nginxBoilerplate = `
+	user pid daemon master_process worker_* events load_module error_log env pcre_jit thread_pool lock_file
+	sendfile sendfile_max_chunk tcp_nopush tcp_nodelay aio directio output_buffers open_file_cache* *_hash_max_size *_hash_bucket_size
+	types default_type server_tokens log_format log_not_found *_temp_path reset_timedout_connection lingering_*
+	keepalive keepalive_* send_timeout client_header_timeout client_body_timeout client_body_buffer_size
+	client_header_buffer_size large_client_header_buffers underscores_in_headers ignore_invalid_headers chunked_transfer_encoding
+	http2 http2_* resolver resolver_timeout zone ssl_preread preread_*
+	proxy_http_version proxy_buffering proxy_request_buffering proxy_buffers proxy_buffer_size proxy_busy_buffers_size
+	proxy_max_temp_file_size proxy_temp_file_write_size proxy_next_upstream* proxy_socket_keepalive proxy_send_timeout
+	proxy_pass_request_headers proxy_ssl_session_reuse proxy_ssl_server_name proxy_ssl_protocols proxy_ssl_ciphers proxy_ssl_verify_depth
+	grpc_send_timeout grpc_socket_keepalive grpc_next_upstream*
+	ssl_ciphers ssl_prefer_server_ciphers ssl_session_* ssl_stapling* ssl_trusted_certificate ssl_dhparam ssl_ecdh_curve ssl_buffer_size
+	ssl_protocols ssl_handshake_timeout ssl_verify_depth`
+
+// nginxProtections decide who is served.
+const nginxProtections = `
+	allow deny internal satisfy auth_* *_auth* limit_req limit_conn limit_except secure_link* valid_referers
+	ssl_verify_client ssl_crl ssl_ocsp proxy_ssl_crl access_by_lua* rewrite_by_lua* js_access modsecurity* app_protect_* SecRules* DeniedUrl`
+
+func nginxWords() vocabulary {
+	return vocabulary{
+		title: (*statement).name,
+		boilerplate: func(s *statement) bool {
+			switch {
+			case s.name() == "map":
+				return s.arg(1) == "$http_upgrade"
+			case s.name() == "proxy_pass_request_headers":
+				return s.arg(1) == "on"
+			case len(s.words) == 2 && s.arg(1) == "off":
+				return matches(s.name(), nginxBoilerplate+" access_log gzip proxy_redirect proxy_cache proxy_intercept_errors proxy_protocol ssl "+nginxProtections)
+			}
+			return matches(s.name(), nginxBoilerplate)
+		},
+		protects: nginxProtects,
+	}
+}
+
+func nginxProtects(s *statement) bool {
+	switch s.name() {
+	case "return":
+		return isRefusal(s) || strings.HasPrefix(s.arg(2), "https://$")
+	case "if":
+		// Whatever it answers, it keeps some requests from the nodes.
+		return len(find(s, "return", "rewrite")) > 0 && !anyChild(s, nginxProtects)
+	case "rewrite":
+		return strings.HasPrefix(s.arg(2), "https://$")
+	}
+	return matches(s.name(), nginxProtections) && s.arg(1) != "off"
+}
+
+func isRefusal(ret *statement) bool {
+	return strings.HasPrefix(ret.arg(1), "4") || strings.HasPrefix(ret.arg(1), "5")
+}
+
+func anyChild(s *statement, test func(*statement) bool) bool {
+	for _, child := range s.children {
+		if test(child) {
+			return true
+		}
+	}
+	return false
+}

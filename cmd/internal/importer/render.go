@@ -1,0 +1,186 @@
+package importer
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/drover-lb/drover/config"
+)
+
+// An output is a plan as YAML, with the routes that depend on each line.
+type output struct {
+	text   strings.Builder
+	lines  int
+	owners map[int][]*route
+}
+
+func (o *output) write(text string, owners ...*route) {
+	for range strings.Count(text, "\n") {
+		o.lines++
+		o.owners[o.lines] = owners
+	}
+	o.text.WriteString(text)
+}
+
+// render writes the plan. Without files it is a draft that depends on nothing outside itself.
+func (p *plan) render(withFiles bool) *output {
+	o := &output{owners: map[int][]*route{}}
+	if !withFiles {
+		o.write("state_dir: /\n")
+	}
+	names := p.renderListeners(o)
+	if len(p.trusted) > 0 {
+		o.write("trusted_proxies: " + list(p.trusted) + "\n")
+	}
+	if p.accessLog {
+		o.write("log: {access: true}\n")
+	}
+
+	pools, poolOf := mergePools(p.routes)
+	if len(pools) > 0 {
+		o.write("\npools:\n")
+	}
+	for _, pool := range pools {
+		var sources []string
+		for _, b := range pool.backends {
+			sources = append(sources, b.name)
+		}
+		slices.Sort(sources)
+		if sources = slices.Compact(sources); len(sources) > 1 {
+			o.write("  " + comment("The same nodes were listed as "+strings.Join(sources, ", ")+"."))
+		}
+		o.write(fmt.Sprintf("  %s:\n    %s\n", quote(pool.name), pool.fields(withFiles).join("\n    ")), pool.routes...)
+	}
+
+	o.write("\nroutes:\n")
+	written := map[string]serverTLS{}
+	for _, r := range p.routes {
+		// The routes of a host share their TLS, so only the first has to give it.
+		site := fmt.Sprint(r.listen, r.hosts)
+		first, repeated := written[site]
+		written[site] = r.tls
+		f := r.fields(names[r.listen], poolOf[r.backend], withFiles, repeated && first == r.tls)
+		origin := comment(fmt.Sprintf("%s:%d", filepath.Base(r.at.file), r.at.line))
+		if flow := f.flow(); len(flow) <= 90 {
+			o.write("  - "+flow+" "+origin, r)
+		} else {
+			o.write("  "+origin+"  - "+f.join("\n    ")+"\n", r)
+		}
+	}
+	return o
+}
+
+// renderListeners declares the listeners that are not implied, and returns what "listen" calls each address.
+func (p *plan) renderListeners(o *output) map[string]string {
+	var addresses []string
+	users := map[string][]*route{}
+	for _, r := range p.routes {
+		if users[r.listen] == nil {
+			addresses = append(addresses, r.listen)
+		}
+		users[r.listen] = append(users[r.listen], r)
+	}
+	if p.http != "" && users[p.http] == nil && users[p.https] != nil {
+		addresses = append(addresses, p.http)
+	}
+	names, heading := map[string]string{}, "\nlisteners:\n"
+	declare := func(line string, owners []*route) {
+		o.write(heading)
+		o.write("  "+line+"\n", owners...)
+		heading = ""
+	}
+	if p.http == "" && users[p.https] != nil {
+		declare("http: off # nothing served plain HTTP on port 80; remove this line to redirect it to HTTPS", nil)
+	}
+	for i, address := range addresses {
+		name, usual := address, address
+		switch {
+		case address == p.http:
+			name, usual = config.HTTPListener, ":80"
+		case address == p.https:
+			name, usual = config.HTTPSListener, ":443"
+		case p.proxied[address] != nil || address == ":80" || address == ":443":
+			if name, usual = "port-"+portOf(address), ""; address[0] != ':' {
+				name += fmt.Sprintf("-%d", i+1)
+			}
+		}
+		if names[address] = quote(name); p.proxied[address] != nil {
+			declare(fmt.Sprintf("%s: {address: %s, proxy_protocol: %s}", name, quote(address), list(p.proxied[address])), users[address])
+		} else if address != usual {
+			declare(name+": "+quote(address), users[address])
+		}
+	}
+	for _, address := range addresses {
+		if address == ":9180" || address == "127.0.0.1:9180" {
+			o.write("admin: off # its usual address is taken\n")
+			break
+		}
+	}
+	return names
+}
+
+func (r *route) fields(listen string, pool *pool, withFiles, sharesTLS bool) fields {
+	var f, headers, timeouts fields
+	f.add("host", list(r.hosts))
+	f.addIf(r.path != "/", "path", quote(strings.ReplaceAll(r.path, "%", "%25")))
+	f.addIf(listen != config.HTTPSListener || len(r.hosts) == 0, "listen", listen)
+	if pool != nil {
+		to := fmt.Sprintf("%s://%s", r.scheme, pool.name)
+		if port := r.backend.port(); port != 0 && port != r.scheme.Port() {
+			to += fmt.Sprintf(":%d", port)
+		}
+		f.add("to", quote(to))
+	}
+	f.add("redirect", quoteGiven(r.redirect))
+	switch {
+	case sharesTLS:
+	case r.tls.mode != "":
+		f.add("tls", r.tls.yaml(withFiles))
+	case r.scheme != config.TCP && listen != config.HTTPListener:
+		f.add("tls", "off")
+	}
+	f.add("allow", list(r.access.allow))
+	f.add("deny", list(r.access.deny))
+	headers.add("response", headerFields(r.response).flow())
+	if pool != nil {
+		headers.add("request", headerFields(r.request).flow())
+		timeouts.addIf(cmp.Or(r.timeouts.Connect, 5*time.Second) != 5*time.Second, "connect", duration(r.timeouts.Connect))
+		timeouts.add("response", duration(r.timeouts.Response))
+		timeouts.add("idle", duration(r.timeouts.Idle))
+		f.add("max_body", quoteGiven(r.maxBody))
+		f.add("proxy_protocol", r.proxyProtocol)
+	}
+	f.add("headers", headers.flow())
+	f.add("timeouts", timeouts.flow())
+	return f
+}
+
+func headerFields(headers []config.Header) fields {
+	var f fields
+	for _, h := range headers {
+		f.add(quote(h.Name), quote(h.Value))
+	}
+	return f
+}
+
+func (t serverTLS) yaml(withFiles bool) string {
+	var f fields
+	if t.mode == config.TLSFiles && !withFiles {
+		t.mode = config.TLSInternal
+	}
+	f.addIf(t.mode != config.TLSFiles, "mode", string(t.mode))
+	if withFiles {
+		f.add("cert", quoteGiven(t.cert))
+		f.add("key", quoteGiven(t.key))
+		f.add("client_ca", quoteGiven(t.clientCA))
+	}
+	f.addIf(t.only13, "min_version", "1.3")
+	if len(f) == 1 {
+		return string(t.mode)
+	}
+	return f.flow()
+}

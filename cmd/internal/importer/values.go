@@ -1,0 +1,112 @@
+package importer
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+)
+
+func orFallback(hosts []string) []string {
+	if len(hosts) == 0 {
+		return []string{""}
+	}
+	return hosts
+}
+
+func isWildcard(host string) bool { return strings.HasPrefix(host, "*") }
+
+// wider lists the patterns that take what host does, from the nearest to the fallback.
+func wider(host string) []string {
+	if host == "" {
+		return nil
+	}
+	var patterns []string
+	name := strings.TrimPrefix(host, "**.")
+	for first := name == host && !isWildcard(host); strings.Contains(name, "."); first = false {
+		if _, name, _ = strings.Cut(name, "."); first {
+			patterns = append(patterns, "*."+name)
+		}
+		patterns = append(patterns, "**."+name)
+	}
+	return append(patterns, "")
+}
+
+// under reports whether a path is prefix or lies below it.
+func under(urlPath, prefix string) bool {
+	return prefix == "/" || urlPath == prefix || strings.HasPrefix(urlPath, prefix+"/")
+}
+
+func cleanPath(prefix string) string { return path.Clean("/" + prefix) }
+
+func isNumber(s string) bool { return s != "" && strings.Trim(s, "0123456789") == "" }
+
+func portOf(address string) string { return address[strings.LastIndex(address, ":")+1:] }
+
+// splitAddress reads "host:port", "[v6]:port", HAProxy's "v6:port", or a host alone.
+func splitAddress(s, defaultPort string) (host string, port uint16, ok bool) {
+	host, digits := s, defaultPort
+	if i := strings.LastIndex(s, ":"); i >= 0 && !strings.HasSuffix(s, "]") {
+		host, digits = s[:i], s[i+1:]
+	}
+	n, err := strconv.ParseUint(digits, 10, 16)
+	return strings.ToLower(strings.Trim(host, "[]")), uint16(n), err == nil && n > 0 && !strings.ContainsAny(host, "/@$")
+}
+
+// listenAddress gives one form to every way of saying "all interfaces", since drover binds both IP versions.
+func listenAddress(s string) (string, bool) {
+	if isNumber(s) {
+		s = ":" + s
+	}
+	host, port, ok := splitAddress(s, "80")
+	if host == "*" || host == "0.0.0.0" || host == "::" {
+		host = ""
+	}
+	return net.JoinHostPort(host, fmt.Sprint(port)), ok
+}
+
+// parseTime reads both programs' times. A bare number is in the given unit.
+func parseTime(s string, unit time.Duration) (time.Duration, bool) {
+	if days, found := strings.CutSuffix(s, "d"); found {
+		s, unit = days, 24*time.Hour
+	}
+	if n, err := strconv.ParseInt(s, 10, 64); err == nil {
+		return time.Duration(n) * unit, n >= 0 && n < int64(10*365*24*time.Hour/unit)
+	}
+	d, err := time.ParseDuration(strings.ReplaceAll(s, " ", ""))
+	return d, err == nil && d >= 0
+}
+
+// timeOf reads the time in a statement's last word. A nil statement gives 0.
+func timeOf(s *statement, unit time.Duration) time.Duration {
+	if s == nil {
+		return 0
+	}
+	d, ok := parseTime(s.words[len(s.words)-1], unit)
+	if !ok {
+		s.skip("", "this time cannot be read, and is not translated")
+		return 0
+	}
+	s.fate = cmp.Or(s.fate, translated)
+	return d
+}
+
+// shortIdle is below the silences of shells and watches.
+const shortIdle = 5 * time.Minute
+
+func remarkOnIdle(s *statement, idle time.Duration) {
+	if idle > 0 && idle < shortIdle {
+		s.remark(`remove "idle" from the routes: drover finds dead peers by TCP keep-alive`,
+			"this became timeouts.idle, which cuts shells and watches that are silent for %s, as before", duration(idle))
+	}
+}
+
+func remarkOnSegments(s *statement, prefix string) {
+	if !strings.HasSuffix(prefix, "/") {
+		s.remark("add a route for each such path that the nodes serve",
+			"drover matches whole segments, so this access rule covers %[1].100s and %[1].100s/…, but no longer %[1].100s-old", prefix)
+	}
+}
