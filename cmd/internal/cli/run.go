@@ -152,13 +152,5 @@ func stopContext(parent context.Context) (context.Context, func()) {
 	terminated, releaseTerm := signal.NotifyContext(parent, syscall.SIGTERM)
 	ctx, releaseInterrupt := signal.NotifyContext(terminated, os.Interrupt)
 	context.AfterFunc(ctx, releaseInterrupt)
-
-	// Go ends a process that writes to a broken stderr, unless it asks for the signal.
-	// A cluster must not become unreachable because the reader of a log has gone.
-	brokenPipe := make(chan os.Signal, 1)
-	signal.Notify(brokenPipe, syscall.SIGPIPE)
-	return ctx, func() {
-		releaseTerm()
-		signal.Stop(brokenPipe)
-	}
+	return ctx, releaseTerm
 }

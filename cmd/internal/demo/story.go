@@ -141,7 +141,7 @@ func (s *story) draining(ctx context.Context) error {
 		}
 		times = append(times, fmt.Sprintf("%.1f", c.at.Sub(start).Seconds()))
 	}
-	s.say("each got a close frame with code %d, at %s s", websocket.StatusGoingAway, strings.Join(times, ", "))
+	s.say("each close was a frame with code %d, at %s s", websocket.StatusGoingAway, strings.Join(times, ", "))
 	_, err = s.control.Undrain(ctx, "", n.plain)
 	return err
 }
@@ -216,17 +216,24 @@ func (s *story) showWebsockets(ctx context.Context) ([]closure, error) {
 		return nil, err
 	}
 	closes := s.takeCloses()
-	s.say("%d websockets had to reconnect; all %d carry messages, to %s", len(closes), agents, spread)
+	if len(closes) > 0 {
+		s.say("%d websockets were closed, and their agents reconnected", len(closes))
+	}
+	s.say("all %d websockets carry messages, to %s", agents, spread)
 	return closes, nil
 }
 
 // showKept is showWebsockets where none may have been closed.
 func (s *story) showKept(ctx context.Context) error {
 	closes, err := s.showWebsockets(ctx)
+	if err != nil {
+		return err
+	}
 	if len(closes) > 0 {
 		return fmt.Errorf("%d websockets were closed that should have been kept", len(closes))
 	}
-	return err
+	s.say("none of them was closed")
+	return nil
 }
 
 func await(ctx context.Context, what string, cond func() bool) error {
