@@ -27,3 +27,8 @@ lint:
 	GOOS=freebsd go vet ./...
 	golangci-lint run
 	cd test && go vet ./... && golangci-lint run
+
+# drover beside nginx, HAProxy, Caddy and Traefik. It rewrites the figures in docs/performance.md.
+.PHONY: bench
+bench:
+	go run ./bench -write docs/performance.md

@@ -1,0 +1,252 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/coder/websocket"
+)
+
+// The loads that h2load cannot make come from this process, which checks every byte of every reply.
+
+const messageSize = 100
+
+// A dialer connects to one of a proxy's ports.
+type dialer func(context.Context, *instance) (net.Conn, error)
+
+func dialL4(ctx context.Context, in *instance) (net.Conn, error) {
+	return (&net.Dialer{Timeout: patience, KeepAlive: -1}).DialContext(ctx, "tcp", in.L4.String())
+}
+
+// forgetful makes the client ask for session tickets, as browsers do, and never use one.
+type forgetful struct{}
+
+func (forgetful) Get(string) (*tls.ClientSessionState, bool) { return nil, false }
+func (forgetful) Put(string, *tls.ClientSessionState)        {}
+
+// dialTLS makes a full handshake, with the same key exchange and cipher for every proxy.
+func (l *lab) dialTLS(ctx context.Context, in *instance) (net.Conn, error) {
+	d := tls.Dialer{NetDialer: &net.Dialer{Timeout: patience, KeepAlive: -1}, Config: &tls.Config{
+		ServerName: host, RootCAs: l.roots, MinVersion: tls.VersionTLS13, CurvePreferences: []tls.CurveID{tls.X25519},
+		NextProtos: []string{"http/1.1"}, ClientSessionCache: forgetful{},
+	}}
+	conn, err := d.DialContext(ctx, "tcp", in.TLS.String())
+	if err != nil {
+		return nil, err
+	}
+	if suite := conn.(*tls.Conn).ConnectionState().CipherSuite; suite != tls.TLS_AES_128_GCM_SHA256 {
+		conn.Close()
+		return nil, fmt.Errorf("the cipher is %s, not AES-128-GCM", tls.CipherSuiteName(suite))
+	}
+	return conn, nil
+}
+
+// A session is a client's connection, which can be tried again and again.
+type session interface {
+	exchange() error
+	Close() error
+}
+
+// An opener makes a session through a proxy.
+type opener func(*lab, context.Context, *instance) (session, error)
+
+// An httpSession fetches the small file over HTTP/1.1.
+type httpSession struct {
+	net.Conn
+	reader *bufio.Reader
+	hosts  []string // asked for in turn
+	turn   int
+	want   []byte
+}
+
+func (l *lab) openHTTP(ctx context.Context, in *instance, dial dialer) (*httpSession, error) {
+	conn, err := dial(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	// Each starts elsewhere among the hosts.
+	turn := conn.LocalAddr().(*net.TCPAddr).Port * 157
+	return &httpSession{conn, bufio.NewReader(conn), in.Hosts, turn, l.content[:smallBody]}, nil
+}
+
+func (l *lab) openL4(ctx context.Context, in *instance) (session, error) {
+	return l.openHTTP(ctx, in, dialL4)
+}
+
+func (l *lab) openHTTPS(ctx context.Context, in *instance) (session, error) {
+	return l.openHTTP(ctx, in, l.dialTLS)
+}
+
+func (s *httpSession) exchange() error {
+	_ = s.SetDeadline(time.Now().Add(patience)) // the write fails if this does
+	s.turn++
+	if _, err := fmt.Fprintf(s, "GET /%d HTTP/1.1\r\nHost: %s\r\n\r\n", len(s.want), s.hosts[s.turn%len(s.hosts)]); err != nil {
+		return err
+	}
+	res, err := http.ReadResponse(s.reader, nil)
+	if err != nil {
+		return err
+	}
+	body, err := io.ReadAll(res.Body)
+	if err == nil && (res.StatusCode != http.StatusOK || !bytes.Equal(body, s.want)) {
+		err = fmt.Errorf("a wrong reply: %s, %.100q", res.Status, body)
+	}
+	return err
+}
+
+// fetchOnce makes one request on a connection of its own.
+func (l *lab) fetchOnce(ctx context.Context, in *instance, dial dialer) error {
+	s, err := l.openHTTP(ctx, in, dial)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	return s.exchange()
+}
+
+// A websocketSession has a message echoed, a different one each time.
+type websocketSession struct {
+	net.Conn
+	ws      *websocket.Conn
+	content []byte
+	turn    int
+}
+
+func (l *lab) openWebsocket(ctx context.Context, in *instance) (session, error) {
+	conn, err := l.dialTLS(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	_ = conn.SetDeadline(time.Now().Add(patience)) // the upgrade fails if this does
+	transport := &http.Transport{DialTLSContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}
+	ws, _, err := websocket.Dial(ctx, "wss://"+host+"/ws", &websocket.DialOptions{HTTPClient: &http.Client{Transport: transport}})
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return &websocketSession{Conn: conn, ws: ws, content: l.content}, nil
+}
+
+func (s *websocketSession) exchange() error {
+	_ = s.SetDeadline(time.Now().Add(patience)) // the write fails if this does
+	s.turn++
+	sent := s.content[s.turn%largeBody:][:messageSize]
+	if err := s.ws.Write(context.Background(), websocket.MessageBinary, sent); err != nil {
+		return err
+	}
+	_, got, err := s.ws.Read(context.Background())
+	if err == nil && !bytes.Equal(got, sent) {
+		err = fmt.Errorf("a wrong echo: %.100q", got)
+	}
+	return err
+}
+
+// serveEcho is the websocket node, which nginx cannot be.
+func serveEcho(addr string) error {
+	return http.ListenAndServe(addr, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ws, err := websocket.Accept(w, r, nil)
+		if err != nil {
+			return
+		}
+		defer func() { _ = ws.CloseNow() }()
+		for {
+			kind, message, err := ws.Read(context.Background())
+			if err != nil || ws.Write(context.Background(), kind, message) != nil {
+				return
+			}
+		}
+	}))
+}
+
+// together runs f(0) to f(n-1), width at a time, until one fails.
+func together(ctx context.Context, n, width int, f func(ctx context.Context, i int) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	var next atomic.Int64
+	var wg sync.WaitGroup
+	for range width {
+		wg.Go(func() {
+			for i := int(next.Add(1)) - 1; i < n && ctx.Err() == nil; i = int(next.Add(1)) - 1 {
+				if err := f(ctx, i); err != nil {
+					cancel(err)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	return context.Cause(ctx)
+}
+
+// A crowd is many sessions with one proxy.
+type crowd []session
+
+// gather opens n sessions, and tries each once.
+func (l *lab) gather(ctx context.Context, in *instance, open opener, n int) (crowd, error) {
+	c := make(crowd, n)
+	err := together(ctx, n, 16, func(ctx context.Context, i int) error {
+		s, err := open(l, ctx, in)
+		if err != nil {
+			return err
+		}
+		c[i] = s
+		return s.exchange()
+	})
+	if err != nil {
+		c.close()
+	}
+	return c, err
+}
+
+func (c crowd) close() {
+	for _, s := range c {
+		if s != nil {
+			s.Close()
+		}
+	}
+}
+
+// repeat has width clients do one unit of work after another, for d.
+func repeat(ctx context.Context, width int, d time.Duration, unit func(client int) error) (tally, error) {
+	var t tally
+	var mu sync.Mutex
+	began := time.Now()
+	err := together(ctx, width, width, func(ctx context.Context, i int) error {
+		for at := time.Now(); at.Sub(began) < d && ctx.Err() == nil; at = time.Now() {
+			if err := unit(i); err != nil {
+				return err
+			}
+			mu.Lock()
+			t.latencies = append(t.latencies, time.Since(at))
+			mu.Unlock()
+		}
+		return nil
+	})
+	t.units, t.took = float64(len(t.latencies)), time.Since(began)
+	return t, err
+}
+
+// handshakes is the load of 16 clients that make one request on each connection.
+func handshakes(ctx context.Context, l *lab, in *instance, d time.Duration) (tally, error) {
+	return repeat(ctx, 16, d, func(int) error { return l.fetchOnce(ctx, in, l.dialTLS) })
+}
+
+// exchanges is the load of 64 sessions that are never idle.
+func exchanges(open opener) load {
+	return func(ctx context.Context, l *lab, in *instance, d time.Duration) (tally, error) {
+		c, err := l.gather(ctx, in, open, 64)
+		if err != nil {
+			return tally{}, err
+		}
+		defer c.close()
+		return repeat(ctx, len(c), d, func(i int) error { return c[i].exchange() })
+	}
+}
