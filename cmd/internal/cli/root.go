@@ -51,6 +51,7 @@ by name, carries websockets through reloads and upgrades, and uses only live nod
 		upgradeCommand(),
 		nodesCommand(),
 		caCommand(),
+		doctorCommand(),
 		versionCommand(),
 	)
 	return root

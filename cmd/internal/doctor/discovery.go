@@ -1,0 +1,119 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/discover"
+)
+
+// discover asks p's source, and returns the members that drover would use.
+func (e *exam) discover(ctx context.Context, p *pool) discover.Membership {
+	about := e.about(testDiscovery, p.subject())
+	asking, cancel := context.WithTimeout(ctx, 6*e.Timeout)
+	report, err := discover.Explain(asking, *p.Discover, e.cfg.Outbound)
+	cancel()
+
+	server := report.Server
+	if r := p.Discover.Rancher; r != nil {
+		server = r.URL
+		// A failure here is Explain's too, which words it better.
+		if got, err := e.fetch(ctx, strings.TrimSuffix(r.URL, "/")+"/ping", r.CA); err == nil {
+			e.about(testOutbound, p.subject()).ok("%s", got.how)
+		}
+	}
+	front := e.poolBehind(ctx, server)
+	if front != nil && front.Discover != nil {
+		e.restart(front)
+	}
+
+	var counts []string
+	for _, step := range report.Steps {
+		if counts = append(counts, fmt.Sprintf("%s: %d", step.Filter, step.Left)); step.Left == 0 {
+			break
+		}
+	}
+	switch {
+	case errors.Is(err, syscall.ECONNREFUSED) && front != nil && e.Running == nil:
+		about.note("start drover, and run this again", "not tested, as its API is behind this drover, which is not running")
+	case err != nil:
+		about.failure(err)
+	case report.Problem() != nil:
+		cause, fix := split(report.Problem())
+		about.fault(fix, "%s (%s)", cause, strings.Join(counts, "; "))
+	default:
+		about.ok("%s finds its nodes (%s)", report.Source, strings.Join(counts, "; "))
+		return report.Membership()
+	}
+	saved, _ := e.saved(p)
+	return saved
+}
+
+func (e *exam) saved(p *pool) (discover.Membership, bool) {
+	w, err := discover.New(p.Name, *p.Discover, e.cfg.Outbound, e.cfg.StateDir, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return discover.Membership{}, false // Explain has said why
+	}
+	return w.Saved()
+}
+
+// restart tests that a discovered pool can start, when discovery goes through that very pool.
+func (e *exam) restart(p *pool) {
+	const fix = "list some of its nodes under \"nodes\", as seeds, and keep state_dir writable and across restarts"
+	about := e.about(testRestart, p.subject())
+	_, saved := e.saved(p)
+	switch {
+	case len(p.Nodes) > 0:
+		about.ok("discovery goes through this pool, and its seeds let it start")
+	case saved:
+		about.note(fix, "discovery goes through this pool, and only the members saved in state_dir let it start")
+	case errors.Is(unix.Access(e.cfg.StateDir, unix.R_OK), syscall.EACCES):
+		about.warning(fix, "discovery goes through this pool, which has no seeds; this user cannot see whether it has saved members")
+	default:
+		about.fault(fix, "discovery goes through this pool, which has no seeds and no saved members, so it has no nodes after a restart")
+	}
+}
+
+// poolBehind returns the pool to which drover itself would send a request for that URL, or nil.
+func (e *exam) poolBehind(ctx context.Context, server string) *pool {
+	u, err := url.Parse(server)
+	if err != nil || u.Host == "" {
+		return nil
+	}
+	host, port := strings.ToLower(u.Hostname()), config.Scheme(u.Scheme).Port()
+	if written, err := strconv.ParseUint(u.Port(), 10, 16); err == nil {
+		port = uint16(written)
+	}
+	addrs, _ := e.resolve(ctx, host) // a name that does not resolve is not this machine's
+	here := slices.ContainsFunc(addrs, local)
+	var found *pool
+	for i := range e.cfg.Routes {
+		r := &e.cfg.Routes[i]
+		samePort := e.listener(r).Port() == port
+		switch {
+		case r.Path != "/" || r.To.Pool == "":
+		case slices.Contains(r.Hosts, host) && (samePort || u.Port() == ""):
+			return e.pool(r.To.Pool) // a route for the very name, wherever NAT or a shared address puts it
+		case here && samePort && (len(r.Hosts) == 0 && found == nil || coveredBy(r.Hosts, host)):
+			found = e.pool(r.To.Pool)
+		}
+	}
+	return found
+}
+
+func coveredBy(patterns []string, host string) bool {
+	_, parent, _ := strings.Cut(host, ".")
+	return slices.ContainsFunc(patterns, func(p string) bool {
+		return p == "*."+parent || strings.HasPrefix(p, "**.") && strings.HasSuffix(host, p[2:])
+	})
+}

@@ -1,0 +1,102 @@
+// Package doctor tests a set-up from the outside in, and names each cause with its fix.
+//
+// It only reads: it connects, and sends GET requests. It asks each node as drover would,
+// so it needs no running drover; with one, it asks through drover's listeners too.
+package doctor
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/status"
+)
+
+// DefaultTimeout is the Timeout that suits a real network.
+const DefaultTimeout = 5 * time.Second
+
+// Options are what the doctor may know beyond the configuration. Only Timeout is required.
+type Options struct {
+	Timeout     time.Duration  // for one connect or request
+	Running     *status.Status // of the drover that serves this configuration, or nil
+	Hosts       []string       // names that clients use, for routes that have no host
+	TokenFile   string         // a Rancher API token
+	Kubeconfig  string         // of the cluster that Rancher runs in
+	Descriptors uint64         // the limit that a drover started from here would have; 0 if unknown
+
+	// Lookup resolves a name. Nil means the system's resolver.
+	Lookup func(ctx context.Context, network, host string) ([]netip.Addr, error)
+}
+
+// An exam is one run of the doctor.
+type exam struct {
+	Options
+	findings
+	cfg   *config.Config
+	pools []*pool
+}
+
+// Run makes every test that applies to cfg.
+func Run(ctx context.Context, cfg *config.Config, o Options) Report {
+	if o.Lookup == nil {
+		o.Lookup = net.DefaultResolver.LookupNetIP
+	}
+	e := &exam{Options: o, cfg: cfg}
+	for i := range cfg.Pools {
+		e.pools = append(e.pools, &pool{Pool: &cfg.Pools[i]})
+	}
+	e.machine()
+	var outside sync.WaitGroup
+	outside.Go(func() { e.acme(ctx) })
+	outside.Go(func() { e.names(ctx) })
+
+	// Each stage builds on the one before, so that a fault is named once, by its first cause.
+	each(e.pools, 8, func(p *pool) { e.gather(ctx, p) })
+	var members []*member
+	for _, p := range e.pools {
+		members = append(members, p.members...)
+	}
+	each(members, 32, func(m *member) { e.ports(ctx, m) })
+	for _, p := range e.pools {
+		e.live(p)
+		e.servers(ctx, p)
+	}
+	each(e.sites(), 4, func(s *site) { e.visit(ctx, s) })
+	outside.Wait()
+	return e.report(o.Running != nil)
+}
+
+// Invalid is the report on a configuration that does not load.
+func Invalid(err *config.Error) Report {
+	var f findings
+	for _, p := range err.Problems {
+		f.problem(Fault, p)
+	}
+	return f.report(false)
+}
+
+// each calls f for all items, at most that many at once.
+func each[T any](items []T, most int, f func(T)) {
+	var running sync.WaitGroup
+	slots := make(chan struct{}, most)
+	for _, item := range items {
+		slots <- struct{}{}
+		running.Go(func() {
+			defer func() { <-slots }()
+			f(item)
+		})
+	}
+	running.Wait()
+}
+
+func (e *exam) pool(name string) *pool {
+	for _, p := range e.pools {
+		if p.Name == name {
+			return p
+		}
+	}
+	return nil
+}

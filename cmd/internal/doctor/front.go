@@ -1,0 +1,118 @@
+package doctor
+
+import (
+	"context"
+	"crypto/x509"
+	"encoding/pem"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/pemfile"
+	"github.com/drover-lb/drover/tls/certs"
+)
+
+// listener is the address of r's listener as seen from this machine: the one bound, if drover is running.
+func (e *exam) listener(r *config.Route) netip.AddrPort {
+	address, _ := e.bound(r)
+	host, port, _ := net.SplitHostPort(address)
+	number, _ := strconv.ParseUint(port, 10, 16)
+	addr, err := netip.ParseAddr(host)
+	if err != nil || addr.IsUnspecified() {
+		addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
+	return netip.AddrPortFrom(addr, uint16(number))
+}
+
+func (e *exam) bound(r *config.Route) (address string, running bool) {
+	if e.Running != nil {
+		for _, l := range e.Running.Listeners {
+			if l.Name == r.Listener {
+				return l.Address, true
+			}
+		}
+	}
+	return e.listenerConfig(r).Address, false
+}
+
+func (e *exam) listenerConfig(r *config.Route) config.Listener {
+	return e.cfg.Listeners[slices.IndexFunc(e.cfg.Listeners, func(l config.Listener) bool { return l.Name == r.Listener })]
+}
+
+// front judges the certificate that drover has for s, and returns its chain if that can be known.
+// The call is nil unless a running drover would take a request for s from this machine.
+func (e *exam) front(ctx context.Context, s *site) (*call, []*x509.Certificate) {
+	r, about := s.route, e.about(testCertificate, s.host)
+	addr := e.listener(r)
+	// A connection to an address of this machine comes from that same address.
+	listed := func(ranges []netip.Prefix) bool {
+		return slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Contains(addr.Addr()) })
+	}
+	if _, running := e.bound(r); !running {
+		return nil, e.stored(about, s)
+	}
+	if listed(r.Deny) || len(r.Allow) > 0 && !listed(r.Allow) {
+		e.about(testSite, s.subject()).note("", "not tested through drover, as the route does not allow %s", addr.Addr())
+		return nil, e.stored(about, s)
+	}
+	c := &call{site: s, way: way{addr: addr, authority: s.authority, timeout: e.Timeout}}
+	if listed(e.listenerConfig(r).ProxyProtocol) {
+		c.proxy = 2
+	}
+	if s.secure() {
+		c.tls = unverified(s.host)
+	}
+	if r.TLS.Mode == config.TLSOff {
+		return c, nil
+	}
+	chain, err := c.handshake(ctx)
+	if len(chain) == 0 {
+		if !e.certificateFails(s.host) {
+			about.fault("see drover status and its log; if the file has changed, run drover reload", "drover serves no certificate for it: %s", cause(err))
+		}
+		return nil, nil
+	}
+	if !s.guessed {
+		judge(about, chain, s.host, replaceFile, "renew it, or see in drover status why that fails")
+	}
+	if r.TLS.ClientCA != "" {
+		return nil, chain
+	}
+	return c, chain
+}
+
+const replaceFile = "give the route a certificate that has this name"
+
+// certificateFails reports whether the running drover has said why host has no certificate.
+func (e *exam) certificateFails(host string) bool {
+	for _, c := range e.Running.Certificates {
+		if c.Error != "" && (c.Name == host || coveredBy([]string{c.Name}, host)) {
+			return true
+		}
+	}
+	return false
+}
+
+// stored returns what the files tell of the chain that drover would serve, or nil.
+func (e *exam) stored(about topic, s *site) []*x509.Certificate {
+	switch s.route.TLS.Mode {
+	case config.TLSFiles:
+		chain, err := pemfile.Certificates(s.route.TLS.Cert)
+		if err != nil {
+			about.failure(err)
+			return nil
+		}
+		judge(about, chain, s.host, replaceFile, "replace "+s.route.TLS.Cert)
+		return chain
+	case config.TLSInternal:
+		// Whoever trusts the root trusts what it issues.
+		text, _ := certs.StoredRoot(e.cfg.StateDir)
+		if block, _ := pem.Decode(text); block != nil {
+			chain, _ := x509.ParseCertificates(block.Bytes)
+			return chain
+		}
+	}
+	return nil
+}

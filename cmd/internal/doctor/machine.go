@@ -1,0 +1,174 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/drover-lb/drover/config"
+)
+
+const (
+	// A client takes two descriptors: its own, and the one to its node.
+	perClient = 2
+	// spareDescriptors is for listeners, checks and files.
+	spareDescriptors = 64
+	// fewDescriptors is too few for the agents and shells of a modest Rancher.
+	fewDescriptors = 4096
+	// maxNames is how many hosts are looked up.
+	maxNames = 200
+
+	raiseLimit = "raise it: LimitNOFILE= in the systemd unit, --ulimit nofile= for a container, or ulimit -n in a shell"
+)
+
+// machine tests what needs no network.
+func (e *exam) machine() {
+	for _, w := range e.cfg.Warnings {
+		e.problem(Note, w)
+	}
+	e.stateDir()
+	e.descriptors()
+	s, process := e.Running, e.about(testProcess, "drover")
+	switch {
+	case s == nil:
+		process.note("start it and run this again, to test its listeners and certificates too", "none was found running, so only the nodes are asked")
+		return
+	case s.Config.ReloadError != "":
+		cause, _ := split(errors.New(s.Config.ReloadError))
+		process.warning("correct that, and run drover reload", "it runs an older configuration, as its last reload failed: %s", cause)
+	case e.editedSince(s.Config.Loaded):
+		process.note("run drover reload", "%s has changed since it was loaded", e.cfg.File)
+	default:
+		process.ok("it is running, as process %d", s.PID)
+	}
+	for _, c := range s.Certificates {
+		about, cause := e.about(testCertificate, c.Name), strings.TrimSpace(c.Error)
+		cause, fix := split(errors.New(cause))
+		if fix == "" {
+			fix = "see drover's log; a CA must reach this name on port 80 or 443, unless acme.dns is set"
+		}
+		switch {
+		case cause != "" && c.NotAfter.Before(time.Now()):
+			about.fault(fix, "drover has no valid certificate: %s", cause)
+		case cause != "":
+			about.warning(fix, "the certificate ends on %s, and cannot be replaced: %s", date(c.NotAfter), cause)
+		}
+	}
+}
+
+func (e *exam) editedSince(t time.Time) bool {
+	info, err := os.Stat(e.cfg.File)
+	return err == nil && info.ModTime().After(t)
+}
+
+// stateDir takes no notice of a lack of rights, as drover may run as another user.
+func (e *exam) stateDir() {
+	dir := e.cfg.StateDir
+	err := unix.Access(dir+"/.", unix.W_OK)
+	for errors.Is(err, syscall.ENOENT) && dir != filepath.Dir(dir) {
+		dir = filepath.Dir(dir)
+		err = unix.Access(dir, unix.W_OK)
+	}
+	if errors.Is(err, syscall.EROFS) || errors.Is(err, syscall.ENOTDIR) {
+		e.about(testRestart, "state_dir").fault("set state_dir to a folder that drover may write to, and that outlasts a restart",
+			"nothing can be saved in %s: %v", e.cfg.StateDir, err)
+	}
+}
+
+func (e *exam) descriptors() {
+	about, limit, whose := e.about(testDescriptors, "descriptors"), e.Descriptors, "this shell's"
+	about.worst = Warning // a service may be given more than this shell has
+	s := e.Running
+	if s != nil {
+		about.worst, limit, whose = Fault, s.DescriptorLimit, "drover's"
+	}
+	switch wanted := uint64(e.cfg.Limits.Connections); {
+	case limit == 0:
+	case wanted*perClient+spareDescriptors > limit:
+		about.fault(raiseLimit, "%s limit is %d, but %d connections need %d", whose, limit, wanted, wanted*perClient+spareDescriptors)
+	case s != nil && s.ConnectionLimit > 0 && s.Connections*10 >= s.ConnectionLimit*8:
+		about.warning("raise limits.connections if it is set, and the descriptor limit with it", "drover holds %d of the %d connections that it may", s.Connections, s.ConnectionLimit)
+	case wanted == 0 && limit < fewDescriptors:
+		about.warning(raiseLimit, "%s limit is %d, which is enough for only about %d clients", whose, limit, (limit-spareDescriptors)/perClient)
+	default:
+		about.ok("%s limit is %d", whose, limit)
+	}
+}
+
+// names resolves the names that clients use.
+func (e *exam) names(ctx context.Context) {
+	hosts := slices.Clone(e.Hosts)
+	for _, r := range e.cfg.Routes {
+		for _, host := range r.Hosts {
+			if isName(host) && len(hosts) < maxNames && !slices.Contains(hosts, host) {
+				hosts = append(hosts, host)
+			}
+		}
+	}
+	each(hosts, 16, func(host string) {
+		about := e.about(testName, host)
+		addrs, err := e.resolve(ctx, host)
+		switch {
+		case err != nil:
+			about.fault("add a DNS record that points it at this machine, or correct the name", "the name does not resolve: %s", cause(err))
+		case slices.ContainsFunc(addrs, local):
+			about.ok("the name resolves to this machine")
+		case slices.ContainsFunc(addrs, e.isNode):
+			about.warning("point its DNS record at this machine", "the name resolves to a node (%s), so clients pass drover by", list(addrs))
+		default:
+			// A shared address or NAT is common, and cannot be told from a mistake.
+			about.note("make sure that this address leads here", "the name resolves to %s, which is not an address of this machine", list(addrs))
+		}
+	})
+}
+
+func isName(host string) bool {
+	_, err := netip.ParseAddr(host)
+	return err != nil && !strings.Contains(host, "*")
+}
+
+func (e *exam) resolve(ctx context.Context, host string) ([]netip.Addr, error) {
+	if addr, err := netip.ParseAddr(host); err == nil {
+		return []netip.Addr{addr.Unmap()}, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*e.Timeout) // time for a second name server
+	defer cancel()
+	found, err := e.Lookup(ctx, "ip", host)
+	var addrs []netip.Addr
+	for _, a := range found {
+		addrs = append(addrs, a.Unmap())
+	}
+	slices.SortFunc(addrs, netip.Addr.Compare)
+	return slices.Compact(addrs), err
+}
+
+func (e *exam) isNode(addr netip.Addr) bool {
+	return slices.ContainsFunc(e.cfg.Pools, func(p config.Pool) bool {
+		return slices.ContainsFunc(p.Nodes, func(n config.Node) bool { return n.Host == addr.String() })
+	})
+}
+
+func local(addr netip.Addr) bool {
+	own, _ := net.InterfaceAddrs() // without them, only loopback is known
+	return addr.IsLoopback() || slices.ContainsFunc(own, func(a net.Addr) bool {
+		prefix, ok := a.(*net.IPNet)
+		return ok && prefix.IP.Equal(addr.AsSlice())
+	})
+}
+
+func list(addrs []netip.Addr) string {
+	var names []string
+	for _, a := range addrs {
+		names = append(names, a.String())
+	}
+	return some(names)
+}

@@ -1,0 +1,87 @@
+package doctor
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/outbound"
+	"github.com/drover-lb/drover/internal/probe"
+)
+
+// acme fetches the CA's directory the way that an order would.
+func (e *exam) acme(ctx context.Context) {
+	if !slices.ContainsFunc(e.cfg.Routes, func(r config.Route) bool { return r.TLS.Mode == config.TLSACME }) {
+		return
+	}
+	about := e.about(testOutbound, "ACME")
+	got, err := e.fetch(ctx, e.cfg.ACME.Directory, "")
+	var directory struct{ NewOrder string }
+	switch {
+	case err != nil:
+		about.failure(err)
+	case got.status != http.StatusOK || json.Unmarshal(got.body, &directory) != nil || directory.NewOrder == "":
+		about.fault("correct acme.directory, or have the proxy let it through", "%s, and gave %d, but no ACME directory", got.how, got.status)
+	default:
+		about.ok("%s", got.how)
+	}
+}
+
+type fetched struct {
+	how    string // which URL, through which proxy, and under whose certificate
+	status int
+	body   []byte
+}
+
+// fetch gets a URL with the outbound settings, and ca's roots too. Its error has a fix.
+func (e *exam) fetch(ctx context.Context, url, ca string) (fetched, error) {
+	transport, err := outbound.Transport(e.cfg.Outbound)
+	if err != nil {
+		return fetched{}, err
+	}
+	defer transport.CloseIdleConnections()
+	if transport.TLSClientConfig.RootCAs, err = outbound.Roots(e.cfg.Outbound.CA, ca); err != nil {
+		return fetched{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*e.Timeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return fetched{}, err
+	}
+	req.Header.Set("User-Agent", userAgent)
+	proxy, err := transport.Proxy(req)
+	if err != nil {
+		return fetched{}, err
+	}
+	// Neither URL is printed whole, as either may hold a password.
+	where := req.URL.Scheme + "://" + req.URL.Host
+	way, fix := "with no proxy", "open the firewall to it or, if this network needs a forward proxy, set outbound.proxy and check outbound.no_proxy"
+	if proxy != nil {
+		way, fix = "through the proxy "+proxy.Host, "check the proxy or, if the host is inside this network, list it in outbound.no_proxy"
+	}
+	reply, err := transport.RoundTrip(req)
+	if refusal, ok := errors.AsType[*outbound.ProxyError](err); ok {
+		return fetched{}, refusal
+	} else if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fetched{}, fmt.Errorf("%s, reached %s, has a certificate from %s that is not trusted: %s\n  fix: put that issuer's root in outbound.ca",
+			where, way, issuer(untrusted.UnverifiedCertificates), cause(untrusted.Err))
+	} else if err != nil {
+		return fetched{}, fmt.Errorf("%s cannot be reached %s: %s\n  fix: %s", where, way, cause(err), fix)
+	}
+	defer reply.Body.Close()
+	got := fetched{how: where + " is reached " + way, status: reply.StatusCode}
+	if reply.TLS != nil {
+		got.how += ", with a certificate from " + issuer(reply.TLS.PeerCertificates)
+	}
+	if got.body, err = io.ReadAll(io.LimitReader(reply.Body, maxReply)); err != nil {
+		return got, fmt.Errorf("%s, but its reply breaks off: %s\n  fix: %s", got.how, probe.Text(err.Error()), fix)
+	}
+	return got, nil
+}

@@ -1,0 +1,104 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/probe"
+)
+
+// The ports of a cluster's servers.
+const (
+	apiPort           = 6443
+	supervisorPort    = 9345
+	machineConfigPort = 22623
+)
+
+// serves reports whether r passes the given well-known port through, on either side of drover.
+func (e *exam) serves(r *config.Route, p *probe.Port, port uint16) bool {
+	return p != nil && r.To.Scheme == config.TCP && r.TLS.Mode == config.TLSOff && (p.Number == port || e.listener(r).Port() == port)
+}
+
+// servers tests the nodes of p that are API servers or RKE2 supervisors.
+func (e *exam) servers(ctx context.Context, p *pool) {
+	each(p.members, 32, func(m *member) {
+		for _, r := range p.routes {
+			port := m.port(r)
+			supervisor := e.serves(r, port, supervisorPort)
+			if !supervisor && !e.serves(r, port, apiPort) || !m.up[port.Number] {
+				continue
+			}
+			e.subjectNames(ctx, m, r, port)
+			if supervisor {
+				e.supervisor(ctx, m, port)
+			}
+		}
+	})
+}
+
+// supervisor finds a node that would be sent joins before it has an API server. Its /ping is a constant.
+func (e *exam) supervisor(ctx context.Context, m *member, port *probe.Port) {
+	w := way{addr: m.at(apiPort), tls: unverified(""), timeout: e.Timeout}
+	for _, p := range e.pools { // the API may have a pool of its own
+		for _, other := range p.members {
+			for _, r := range p.routes {
+				if api := other.port(r); other.addr.Addr() == m.addr.Addr() && e.serves(r, api, apiPort) {
+					w.addr, w.proxy = m.at(api.Number), api.Proxy
+				}
+			}
+		}
+	}
+	w.authority = w.addr.String()
+	about := e.on(m, testSupervisor, m.pool.subject())
+	fix := fmt.Sprintf(`gate port %d on the API: add the check {url: "https://:%d/readyz", status: [200, 401]}, with no "for"`, port.Number, w.addr.Port())
+	gated := slices.ContainsFunc(port.Checks, func(c probe.Check) bool { return c.Addr == w.addr && c.Scheme == config.HTTPS })
+	if gated {
+		about.ok("joins go only to nodes whose API server answers")
+		return
+	}
+	switch got := w.get(ctx, "/readyz", nil); {
+	case got.err != nil:
+		about.fault(fix, "port %d takes joins, but the API on port %d fails: %s", port.Number, w.addr.Port(), cause(got.err))
+	case got.status != http.StatusOK && got.status != http.StatusUnauthorized && got.status != http.StatusForbidden:
+		about.fault(fix, "port %d takes joins, but the API on port %d fails: /readyz gave %d", port.Number, w.addr.Port(), got.status)
+	default:
+		about.note(fix, "port %d would take joins even without an API server, as it does on a new node", port.Number)
+	}
+}
+
+// subjectNames finds a server whose certificate lacks the name by which clients know the balancer.
+func (e *exam) subjectNames(ctx context.Context, m *member, r *config.Route, port *probe.Port) {
+	about := e.on(m, testSAN, m.pool.subject())
+	w := way{addr: m.at(port.Number), proxy: port.Proxy, tls: unverified(""), timeout: e.Timeout}
+	chain, err := w.handshake(ctx)
+	if len(chain) == 0 {
+		about.fault("correct the port: it should be the Kubernetes API's or the supervisor's", "port %d gives no certificate: %s", port.Number, cause(err))
+		return
+	}
+	inDate(e.on(m, testCertificate, fmt.Sprintf("%s, port %d", m.pool.subject(), port.Number)), chain[0],
+		"restart RKE2 or k3s on the node, which renews it")
+	hosts := e.Hosts
+	if len(r.Hosts) > 0 {
+		hosts = slices.DeleteFunc(slices.Clone(r.Hosts), func(host string) bool { return !isName(host) })
+	} else if len(hosts) == 0 {
+		about.note("give that name with --host", "the file does not say by which name clients reach port %d, so tls-san is not tested", port.Number)
+	}
+	for _, host := range hosts {
+		served := chain
+		if chain[0].VerifyHostname(host) != nil {
+			// An API server may keep another certificate for clients that ask for the name.
+			w.tls = unverified(host)
+			served, _ = w.handshake(ctx)
+		}
+		if len(served) > 0 && served[0].VerifyHostname(host) == nil {
+			about.ok("the certificate on port %d has %s", port.Number, host)
+		} else {
+			about.fault(fmt.Sprintf("add %s to tls-san in each server's config.yaml, and restart it", strings.ToLower(host)),
+				"the certificate on port %d lacks %s", port.Number, host)
+		}
+	}
+}

@@ -1,0 +1,44 @@
+package doctor
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+)
+
+func rke2(api, supervisor int, health string) string {
+	return fmt.Sprintf(`
+pools:
+  servers: {nodes: [127.0.0.1], health: [%s]}
+routes:
+  - {listen: ":6443", to: "tcp://servers:%d"}
+  - {listen: ":9345", to: "tcp://servers:%d"}
+`, health, api, supervisor)
+}
+
+func TestSupervisorMustBeGatedOnTheAPI(t *testing.T) {
+	c := newClinic(t)
+	supervisor := c.serve(http.HandlerFunc(status200), c.leaf.TLS)
+	starting, absent, ready := c.serve(answer(503), c.leaf.TLS), c.closedPort(), c.serve(answer(401), c.leaf.TLS)
+	gate := func(api int) string { return fmt.Sprintf(`{url: "https://:%d/readyz", status: [200, 401]}`, api) }
+
+	c.alarms(rke2(starting, supervisor, ""), "fault supervisor|takes joins|/readyz gave 503|"+gate(starting))
+	c.alarms(rke2(absent, supervisor, ""), "fault port|refused", "fault supervisor|takes joins|refused")
+	c.passes(rke2(ready, supervisor, ""), "note supervisor|would take joins")
+
+	c.alarms(rke2(starting, supervisor, gate(starting)), "fault health|/readyz gave 503")
+	c.passes(rke2(ready, supervisor, gate(ready)), "ok supervisor")
+	c.alarms(rke2(ready, supervisor, fmt.Sprintf(`{url: "https://:%d/readyz"}`, ready)), "fault health|gave 401|status: [200, 401]")
+}
+
+func TestBalancersNameMustBeInTLSSAN(t *testing.T) {
+	c := newClinic(t)
+	with, without := c.ca.Issue(t, "kubernetes", "k8s.test").TLS, c.ca.Issue(t, "kubernetes").TLS
+	supervisor := c.serve(answer(200), without)
+	broken := rke2(c.serve(answer(401), with), supervisor, "")
+	c.passes(broken, "note tls_san|--host")
+	c.Hosts = []string{"k8s.test"}
+	c.alarms(broken, fmt.Sprintf("fault tls_san|port %d lacks k8s.test|add k8s.test to tls-san", supervisor))
+	// The second certificate is served only to those who ask for its name.
+	c.passes(rke2(c.serve(answer(401), without, with), c.serve(answer(200), with), ""), "ok tls_san|has k8s.test")
+}

@@ -1,0 +1,139 @@
+package doctor
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/probe"
+)
+
+const (
+	userAgent = "drover-doctor"
+	// maxReply is how much of a reply is read. A large bundle of CAs fits.
+	maxReply = 1 << 20
+)
+
+// A way is how to ask one address for one host. It never uses a forward proxy.
+type way struct {
+	addr      netip.AddrPort
+	proxy     int
+	tls       *tls.Config // nil for plain HTTP
+	authority string
+	fields    http.Header     // what drover would add
+	overrides []config.Header // the route's, which come last
+	timeout   time.Duration
+}
+
+// unverified is for a connection that carries no secret, and whose certificate is judged afterwards.
+func unverified(host string) *tls.Config {
+	return &tls.Config{ServerName: host, InsecureSkipVerify: true}
+}
+
+// A reply is what came of one request. It has a chain if the handshake got that far.
+type reply struct {
+	status int
+	header http.Header
+	body   []byte
+	chain  []*x509.Certificate
+	err    error
+}
+
+// talk connects, shakes hands if the way has TLS, and calls f, all within the timeout.
+func (w way) talk(ctx context.Context, f func(net.Conn) error) (chain []*x509.Certificate, err error) {
+	ctx, cancel := context.WithTimeout(ctx, w.timeout)
+	defer cancel()
+	conn, err := probe.Dial(ctx, w.addr, w.proxy)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })()
+	if w.tls == nil {
+		return nil, f(conn)
+	}
+	c := w.tls.Clone()
+	c.ClientSessionCache = nil
+	// Seen here, the chain is known even if the node goes on to demand a client certificate.
+	c.VerifyConnection = func(cs tls.ConnectionState) error {
+		chain = cs.PeerCertificates
+		return nil
+	}
+	secure := tls.Client(conn, c)
+	defer secure.Close()
+	if err = secure.Handshake(); err == nil {
+		err = f(secure)
+	}
+	return chain, err
+}
+
+func (w way) handshake(ctx context.Context) ([]*x509.Certificate, error) {
+	return w.talk(ctx, func(net.Conn) error { return nil })
+}
+
+// get sends one GET with these further fields. It follows no redirect.
+func (w way) get(ctx context.Context, path string, fields http.Header) reply {
+	req := &http.Request{
+		Method: http.MethodGet, URL: &url.URL{Path: path}, Host: w.authority,
+		Header: http.Header{"User-Agent": {userAgent}, "Accept": {"application/json"}, "Connection": {"close"}},
+	}
+	maps.Copy(req.Header, w.fields)
+	maps.Copy(req.Header, fields)
+	for _, h := range w.overrides {
+		switch {
+		case h.Value == "":
+			req.Header.Del(h.Name)
+		case strings.EqualFold(h.Name, "Host"):
+			req.Host = h.Value
+		default:
+			req.Header.Set(h.Name, h.Value)
+		}
+	}
+	var r reply
+	r.chain, r.err = w.talk(ctx, func(conn net.Conn) error {
+		if err := req.Write(conn); err != nil {
+			return err
+		}
+		for in := bufio.NewReader(io.LimitReader(conn, maxReply)); r.status < http.StatusOK && r.status != http.StatusSwitchingProtocols; {
+			got, err := http.ReadResponse(in, req)
+			if err != nil {
+				return err
+			}
+			r.status, r.header = got.StatusCode, got.Header
+			r.body, _ = io.ReadAll(got.Body) // a stream that does not end has still answered
+		}
+		return nil
+	})
+	return r
+}
+
+// cause words an error of the network, without the addresses that would keep equal findings apart.
+func cause(err error) string {
+	if dns, ok := errors.AsType[*net.DNSError](err); ok {
+		return probe.Text(dns.Err[strings.LastIndex(dns.Err, ": ")+1:])
+	}
+	var errno syscall.Errno
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, context.DeadlineExceeded):
+		return "timed out"
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):
+		return "the connection was closed"
+	case errors.As(err, &errno):
+		return errno.Error()
+	default:
+		return probe.Text(err.Error())
+	}
+}
