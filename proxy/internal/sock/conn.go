@@ -24,8 +24,8 @@ const (
 // closing is set in Conn.users by Close.
 const closing = 1 << 30
 
-// A Conn is a stream socket. As with any net.Conn, one goroutine may read while another
-// writes, and any may set deadlines or close it.
+// A Conn is a stream socket. Any goroutine may use its net.Conn methods. Of the others,
+// those that read belong to one goroutine at a time, and so do those that write.
 type Conn struct {
 	fd    int32
 	users atomic.Int32 // calls that are using fd, which is closed only after the last of them
@@ -99,6 +99,8 @@ func (c *Conn) Unread(p []byte) {
 
 // Read implements net.Conn.
 func (c *Conn) Read(p []byte) (int, error) {
+	c.reader.turn.Lock()
+	defer c.reader.turn.Unlock()
 	if c.unread != nil {
 		n := copy(p, c.unread)
 		if c.unread = c.unread[n:]; len(c.unread) == 0 {
@@ -171,6 +173,8 @@ func (c *Conn) WaitRead() error {
 
 // Write implements net.Conn. After Unblock it never waits.
 func (c *Conn) Write(p []byte) (int, error) {
+	c.writer.turn.Lock()
+	defer c.writer.turn.Unlock()
 	if c.queue.on {
 		return len(p), c.enqueue(p)
 	}

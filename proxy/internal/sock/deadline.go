@@ -13,6 +13,7 @@ import (
 // Deadlines move with every request and almost never pass. So setting one only stores it, and a
 // timer that is already due sooner is left alone: when it fires early, it sets itself again.
 type waiter struct {
+	turn sync.Mutex // held by a Read or a Write, so that only one waits
 	wake chan struct{}
 	past atomic.Bool // the deadline is known to have passed
 

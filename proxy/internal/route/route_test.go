@@ -1,0 +1,82 @@
+package route
+
+import (
+	"net/netip"
+	"path"
+	"strings"
+	"testing"
+
+	"github.com/drover-lb/drover/config"
+)
+
+func TestTheBestPatternWins(t *testing.T) {
+	l := new(Listener)
+	for _, pattern := range []string{"a.apps.test", "*.apps.test", "**.apps.test", "**.test", "::1"} {
+		l.site(pattern, config.TLS{}, nil)
+	}
+	for host, want := range map[string]string{
+		"A.Apps.Test.": "a.apps.test", "b.apps.test": "*.apps.test", "c.b.apps.test": "**.apps.test",
+		"apps.test": "**.test", "[::1]": "::1", "test": "", ".apps.test": "", "": "",
+	} {
+		got := ""
+		if s := l.Named(Name(host)); s != nil {
+			got = s.Pattern
+		}
+		if got != want {
+			t.Errorf("%q fits %q, want %q", host, got, want)
+		}
+	}
+}
+
+var inside, outside = netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("192.0.2.1")
+
+func guardedSite() *Site {
+	s := new(Site)
+	s.add(&Route{Route: &config.Route{Path: "/"}})
+	s.add(&Route{Route: &config.Route{Path: "/open/deep"}})
+	s.add(&Route{Route: &config.Route{Path: "/admin", Allow: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}}})
+	return s
+}
+
+func TestPathsMatchByWholeSegments(t *testing.T) {
+	for target, want := range map[string]string{
+		"/": "/", "*": "/", "/admin": "/admin", "/admin/": "/admin", "/admin?x=/..": "/admin", "/administrator": "/", "/open": "/",
+		"/open/deep/er/still": "/open/deep", "/open/deeper": "/", "//open//deep": "/open/deep", "/%61dmin/x": "/admin", "/x/../admin": "/admin",
+	} {
+		if r, allowed := guardedSite().Match(target, inside); r.Path != want || !allowed {
+			t.Errorf("%s leads to %s (allowed: %v), want %s", target, r.Path, allowed, want)
+		}
+	}
+}
+
+var waysToAdmin = []string{
+	"/admin", "/open/../admin", "/open/%2e%2E/admin", "/admin%2Fx", "//admin", "/./admin", "/admin/../open", "/admin/a%2F..%2F..%2Fopen",
+	"/x/../admin/%2e%2e/open", "/x%2Fy/%2e%2e/admin", "/admin;x", "/open/..;/admin", `/open\..\admin`, "/open%5C..%5Cadmin",
+}
+
+func TestNoReadingOfAPathPassesAnAccessRule(t *testing.T) {
+	for _, target := range waysToAdmin {
+		if _, allowed := guardedSite().Match(target, outside); allowed {
+			t.Errorf("%s is allowed", target)
+		}
+	}
+	for _, target := range []string{"/p/a%2Fb", "//img/admin", "/x;admin", "/.well-known/admin", "/?/../admin"} {
+		if _, allowed := guardedSite().Match(target, outside); !allowed {
+			t.Errorf("%s is refused", target)
+		}
+	}
+}
+
+func FuzzMatch(f *testing.F) {
+	for _, target := range waysToAdmin {
+		f.Add(target[1:])
+	}
+	s := guardedSite()
+	f.Fuzz(func(t *testing.T, rest string) {
+		p, _, _ := strings.Cut("/"+rest, "?")
+		_, allowed := s.Match("/"+rest, outside)
+		if allowed && strings.HasPrefix(path.Clean(decode(p))+"/", "/admin/") {
+			t.Errorf("%q is allowed", p)
+		}
+	})
+}
