@@ -1,0 +1,95 @@
+package proxy_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"sync"
+	"time"
+)
+
+// flood is more than the socket buffers on the way can hold.
+const flood = 96 << 20
+
+// noise has a prime length, so that no lost or repeated buffer leaves the pattern in step.
+var noise = sync.OnceValue(func() []byte {
+	data := make([]byte, 65521)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data) // never fails
+	return data
+})
+
+type repeating struct{ at int }
+
+func (r *repeating) Read(p []byte) (int, error) {
+	n := copy(p, noise()[r.at:])
+	r.at = (r.at + n) % len(noise())
+	return n, nil
+}
+
+func pattern(size int64) io.Reader { return io.LimitReader(&repeating{}, size) }
+
+// A channel picks a body or a tunnel's bytes.
+type channel func(*peer) io.ReadWriter
+
+func asBody(p *peer) io.ReadWriter  { return p }
+func asBytes(p *peer) io.ReadWriter { return p.raw() }
+
+// pours starts to send size bytes, and lets the script go on. What becomes of them is the reader's to check.
+func (r role) pours(size int64, c channel) step {
+	return r.does(func(_ *scene, p *peer) error {
+		p.busy.Go(func() {
+			for from := pattern(size); ; {
+				n, err := io.CopyN(c(p), from, 64<<10)
+				if p.poured.Add(n); err != nil {
+					return
+				}
+			}
+		})
+		return nil
+	})
+}
+
+// drinks reads and checks what pours sent.
+func (r role) drinks(size int64, c channel) step {
+	return r.does(func(s *scene, p *peer) error {
+		from, got, want := pattern(size), make([]byte, 64<<10), make([]byte, 64<<10)
+		for at := int64(0); at < size; {
+			n, _ := io.ReadFull(from, want) // short only at the end
+			if _, err := io.ReadFull(c(p), got[:n]); err != nil {
+				return fmt.Errorf("after %d of %d bytes: %w", at, size, err)
+			}
+			if !bytes.Equal(got[:n], want[:n]) {
+				return fmt.Errorf("the bytes after the first %d are not those that were sent", at)
+			}
+			at += int64(n)
+			s.renewPatience()
+		}
+		return nil
+	})
+}
+
+// isHeldBack waits until a flood stops moving, which must be before its end.
+func (r role) isHeldBack() step {
+	return r.does(func(_ *scene, p *peer) error {
+		for before := int64(-1); p.poured.Load() != before; time.Sleep(300 * time.Millisecond) {
+			before = p.poured.Load()
+		}
+		if p.poured.Load() >= flood {
+			return errors.New("drover took the whole flood, though nobody reads it")
+		}
+		return nil
+	})
+}
+
+// pause is for scripts about the passing of time. Nothing waits for an event with it.
+func pause(d time.Duration) step {
+	return do(func(*scene) error {
+		time.Sleep(d)
+		return nil
+	})
+}
+
+// longEnoughToStream is when drover has surely taken a reply of unknown length for a stream.
+const longEnoughToStream = 1500 * time.Millisecond

@@ -1,0 +1,24 @@
+// These tests see drover only as its clients, nodes and operators do: through sockets.
+//
+// Most are scripts. A script names each thing that a client or a node sends and gets, in
+// order. scene_test.go plays them, and step_test.go has the words that they are written in.
+package proxy_test
+
+import (
+	"flag"
+	"os"
+	"testing"
+
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) {
+	if file := os.Getenv(childConfig); file != "" {
+		os.Exit(runChild(file))
+	}
+	// Scripts mostly wait, so more can run than there are cores. The command line still wins.
+	if err := flag.Set("test.parallel", "12"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}

@@ -1,0 +1,349 @@
+package proxy_test
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/drover-lb/drover/internal/testkit"
+)
+
+// A step is one thing that happens in a script, or that must be true by then.
+type step struct {
+	where string
+	run   func(*scene) error
+}
+
+// do makes a step, and remembers the lines of the script that led to it.
+func do(run func(*scene) error) step {
+	var where []string
+	callers := make([]uintptr, 8)
+	for calls, more := runtime.CallersFrames(callers[:runtime.Callers(2, callers)]), true; more; {
+		var call runtime.Frame
+		if call, more = calls.Next(); strings.Contains(call.Function, "_test.Test") {
+			where = append(where, fmt.Sprintf("%s:%d", filepath.Base(call.File), call.Line))
+		}
+	}
+	return step{strings.Join(where, " from "), run}
+}
+
+func steps(all ...step) step { return do(func(s *scene) error { return s.run(all) }) }
+
+// together plays its steps at the same time. Their roles must be cast already.
+func together(a, b step) step {
+	return do(func(s *scene) error {
+		other := make(chan error)
+		go func() { other <- a.run(s) }()
+		return errors.Join(b.run(s), <-other)
+	})
+}
+
+// over is for a step that makes sense in only one of the clients' protocols.
+func over(protocol string, all ...step) step {
+	return do(func(s *scene) error {
+		if s.protocol != protocol {
+			return nil
+		}
+		return s.run(all)
+	})
+}
+
+func times(n int, all ...step) step { return steps(slices.Repeat(all, n)...) }
+
+func (r role) does(run func(*scene, *peer) error) step {
+	return do(func(s *scene) error {
+		p, err := s.peer(r)
+		if err == nil {
+			err = run(s, p)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", r, err)
+		}
+		return nil
+	})
+}
+
+func (r role) connects(v via) step {
+	return do(func(s *scene) error {
+		p, err := s.dial(v)
+		if err == nil {
+			s.cast(r, p)
+		}
+		return err
+	})
+}
+
+// cannotConnect passes if the connection or its handshake fails with an error that contains why.
+func (r role) cannotConnect(v via, why string) step {
+	return do(func(s *scene) error {
+		p, err := s.dial(v)
+		if err == nil {
+			// In TLS 1.3 a client finishes its handshake before the server has judged it.
+			defer p.close()
+			if _, err = p.raw().Read(make([]byte, 1)); err == nil {
+				err = errors.New("an answer")
+			}
+		} else if why == "" && !stalled(err) {
+			return nil
+		}
+		if stalled(err) || !strings.Contains(err.Error(), why) {
+			return fmt.Errorf("%s: got %w, want a refusal with %q", r, err, why)
+		}
+		return nil
+	})
+}
+
+// asks sends a request's head, such as "GET /", with "Host: app.test" unless it has another.
+func (r role) asks(line string, fields ...string) step {
+	if (head{fields: fields}).values("Host") == nil {
+		fields = append([]string{"Host: app.test"}, fields...)
+	}
+	return r.does(func(_ *scene, p *peer) error { return p.writeHead(head{line, fields}) })
+}
+
+// answers sends a reply's head.
+func (r role) answers(status string, fields ...string) step {
+	return r.does(func(_ *scene, p *peer) error { return p.writeHead(head{status, fields}) })
+}
+
+// sends writes bytes as they are.
+func (r role) sends(data string) step {
+	return r.does(func(_ *scene, p *peer) error {
+		_, err := io.WriteString(p.raw(), data)
+		return err
+	})
+}
+
+// offers writes bytes that drover need not read to their end.
+func (r role) offers(data string) step {
+	return r.does(func(_ *scene, p *peer) error {
+		p.busy.Go(func() { _, _ = io.WriteString(p.raw(), data) })
+		return nil
+	})
+}
+
+// sendsBody writes part of a body, framed as its head said.
+func (r role) sendsBody(data string) step {
+	return r.does(func(_ *scene, p *peer) error {
+		_, err := io.WriteString(p, data)
+		return err
+	})
+}
+
+// endsBody ends a chunked body.
+func (r role) endsBody(trailers ...string) step {
+	return r.does(func(_ *scene, p *peer) error { return p.writeEnd(trailers) })
+}
+
+// gets reads a head. line is "GET /", or a status, or several as "400|501". For fields, see head.has.
+func (r role) gets(line string, fields ...string) step {
+	return r.does(func(s *scene, p *peer) (err error) {
+		if p.last, err = p.readHead(); err != nil {
+			return fmt.Errorf("want %.200q: %w", line, err)
+		}
+		if line != p.last.line && !slices.Contains(strings.Split(line, "|"), p.last.line) {
+			return fmt.Errorf("got %v, want %.200q", p.last, line)
+		}
+		want := slices.Clone(fields)
+		for i := range want {
+			want[i] = s.expand(want[i])
+		}
+		return p.last.has(want)
+	})
+}
+
+// getsNext is gets, for a request that may come on this node's connection or on a new one.
+func (r role) getsNext(line string, fields ...string) step {
+	return steps(r.does(func(s *scene, p *peer) error {
+		testkit.Eventually(s.t, "the next request", func() bool {
+			if len(s.nodes.arrivals) > 0 {
+				p = <-s.nodes.arrivals
+				s.cast(r, p)
+				return true
+			}
+			_ = p.tcp.SetReadDeadline(time.Now().Add(time.Millisecond)) // if it is closed, so says Peek
+			_, err := p.speaker.(*h1Speaker).in.Peek(1)
+			return err == nil
+		})
+		return nil
+	}), r.gets(line, fields...))
+}
+
+func expect(from io.Reader, want string) error {
+	got := make([]byte, len(want))
+	if n, err := io.ReadFull(from, got); err != nil {
+		return fmt.Errorf("got %.200q, want %.200q: %w", got[:n], want, err)
+	}
+	if string(got) != want {
+		return fmt.Errorf("got %.200q, want %.200q", got, want)
+	}
+	return nil
+}
+
+// receives reads exactly these bytes.
+func (r role) receives(data string) step {
+	return r.does(func(_ *scene, p *peer) error { return expect(p.raw(), data) })
+}
+
+// getsBody reads exactly this much more of a body.
+func (r role) getsBody(data string) step {
+	return r.does(func(_ *scene, p *peer) error { return expect(p, data) })
+}
+
+// getsEnd reads the clean end of a body.
+func (r role) getsEnd(trailers ...string) step {
+	return r.does(func(_ *scene, p *peer) error {
+		if more, err := io.ReadAll(p); err != nil || len(more) > 0 {
+			return errors.Join(fmt.Errorf("got %.200q, want the end of the body", more), err)
+		}
+		return head{"trailers", p.trailers()}.has(trailers)
+	})
+}
+
+// getsText reads a whole body, which must contain each part, or must not if that starts with "!".
+func (r role) getsText(parts ...string) step {
+	return r.does(func(s *scene, p *peer) error {
+		body, err := io.ReadAll(p)
+		for _, part := range parts {
+			if text, absent := strings.CutPrefix(s.expand(part), "!"); strings.Contains(string(body), text) == absent {
+				return fmt.Errorf("got the body %.300q, want %q", body, part)
+			}
+		}
+		return err
+	})
+}
+
+// getsBrokenBody reads on, and must be able to tell that the message is not complete.
+func (r role) getsBrokenBody() step {
+	return r.does(func(_ *scene, p *peer) error {
+		if more, err := io.ReadAll(p); err == nil || stalled(err) {
+			return errors.Join(fmt.Errorf("got %.200q, want a broken body", more), err)
+		}
+		return nil
+	})
+}
+
+// isClosed reads the end of the connection, or of an HTTP/2 stream, with no byte before it.
+func (r role) isClosed() step {
+	return r.does(func(_ *scene, p *peer) error {
+		if more, err := io.ReadAll(p.raw()); len(more) > 0 || stalled(err) {
+			return errors.Join(fmt.Errorf("got %.200q, want the end", more), err)
+		}
+		return nil
+	})
+}
+
+// isDismissed reads the end of the connection itself. HTTP/2 must have announced it.
+func (r role) isDismissed() step {
+	return r.does(func(s *scene, p *peer) error {
+		h, ok := p.speaker.(*h2Speaker)
+		if !ok {
+			return r.isClosed().run(s)
+		}
+		if toldToGo, err := h.awaitClose(); !toldToGo || stalled(err) {
+			return fmt.Errorf("want GOAWAY and the end; GOAWAY came: %t; then: %w", toldToGo, err)
+		}
+		return nil
+	})
+}
+
+// isRefused gets one of drover's own replies, after which HTTP/1.1 cannot go on.
+func (r role) isRefused(status string) step {
+	return steps(r.gets(status), r.getsText(), over(http1, r.does(func(_ *scene, p *peer) error {
+		return p.last.has([]string{"Connection: close"})
+	}), r.isClosed()))
+}
+
+func (r role) closes() step {
+	return r.does(func(_ *scene, p *peer) error { return p.tcp.Close() })
+}
+
+func (r role) resets() step {
+	return r.does(func(_ *scene, p *peer) error { return errors.Join(p.tcp.SetLinger(0), p.tcp.Close()) })
+}
+
+func (r role) stopsSending() step {
+	return r.does(func(_ *scene, p *peer) error { return p.closeWrite() })
+}
+
+// givesUp abandons a request in the way that its protocol has.
+func (r role) givesUp() step {
+	return r.does(func(_ *scene, p *peer) error {
+		if h, ok := p.speaker.(*h2Speaker); ok {
+			return h.cancel()
+		}
+		return p.tcp.Close()
+	})
+}
+
+// is checks which node the connection reached.
+func (r role) is(name string) step {
+	return r.does(func(_ *scene, p *peer) error {
+		if p.node != name {
+			return fmt.Errorf("is $%s, want $%s", p.node, name)
+		}
+		return nil
+	})
+}
+
+// isAnotherNodeThan checks that two connections did not reach the same node.
+func (r role) isAnotherNodeThan(other role) step {
+	return r.does(func(s *scene, p *peer) error {
+		if o, err := s.peer(other); err != nil || o.node == p.node {
+			return errors.Join(fmt.Errorf("is $%s, as %s is", p.node, other), err)
+		}
+		return nil
+	})
+}
+
+// serves is a whole request from asker that reaches this node, and its reply. It frees the node's role.
+func (r role) serves(asker role, line string, fields ...string) step {
+	return steps(asker.asks(line, fields...), r.gets(line), r.finishes(asker))
+}
+
+// finishes answers the request that this node has read, and frees its role.
+func (r role) finishes(asker role) step {
+	return steps(r.answers("204", "Connection: close"), asker.gets("204"), asker.getsEnd(), r.leaves())
+}
+
+// leaves closes the connection and frees the role for the next one.
+func (r role) leaves() step {
+	return r.does(func(s *scene, p *peer) error {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		p.close()
+		delete(s.peers, r)
+		return nil
+	})
+}
+
+// nothingElseArrived ends a script: no connection but those with a role brought anything to a node.
+func nothingElseArrived() step {
+	return do(func(s *scene) error {
+		s.hangUp()
+		s.stop()
+		if got := s.nodes.unclaimed(); len(got) > 0 {
+			return fmt.Errorf("a node also got %.300q", got)
+		}
+		return nil
+	})
+}
+
+// isDropped reads to the end of the connection, past a TLS alert or any other last word.
+func (r role) isDropped() step {
+	return r.does(func(_ *scene, p *peer) error {
+		if _, err := io.Copy(io.Discard, p.raw()); stalled(err) {
+			return err
+		}
+		return nil
+	})
+}
+
+func unexpected(got head, err error, want string) error {
+	return errors.Join(fmt.Errorf("got %v, want %s", got, want), err)
+}
