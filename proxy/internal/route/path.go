@@ -29,14 +29,15 @@ func decode(p string) string {
 
 // readings are the other paths that a server may take p for. Go's routers and Rancher resolve
 // no dots, some servers resolve them before they decode or keep an encoded slash inside its
-// segment, Java's drop ";parameters", and Windows takes a backslash for a slash.
+// segment, Java's drop ";parameters", Windows takes a backslash for a slash, and C stops at a NUL.
 func readings(p string) []string {
 	decoded := decode(p)
 	keptSlashes := decode(strings.NewReplacer("%2F", "%252F", "%2f", "%252F").Replace(p))
+	beforeNUL, _, _ := strings.Cut(decoded, "\x00")
 	segments := strings.Split(strings.ReplaceAll(decoded, `\`, "/"), "/")
 	for i := range segments {
 		segments[i], _, _ = strings.Cut(segments[i], ";")
 	}
 	lax := strings.Join(segments, "/")
-	return []string{p, decoded, "/" + strings.TrimLeft(decoded, "/"), decode(path.Clean(p)), path.Clean(keptSlashes), lax, path.Clean(lax)}
+	return []string{p, decoded, "/" + strings.TrimLeft(decoded, "/"), decode(path.Clean(p)), path.Clean(keptSlashes), lax, path.Clean(lax), path.Clean(beforeNUL)}
 }

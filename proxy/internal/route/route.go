@@ -42,7 +42,8 @@ func (s *Site) add(r *Route) {
 // Match returns the route for a request's target, or nil, and whether the client may use it.
 //
 // The target is forwarded as it came, and nodes differ in how they read dots, escapes and the
-// like. So the client must be allowed on every route to which some reading of the path leads.
+// like. So the client must be allowed on every route to which some reading of the path leads,
+// and no reading of ".." may lead to a part of the node that has no route.
 func (s *Site) Match(target string, client netip.Addr) (r *Route, allowed bool) {
 	if s.paths == nil {
 		return s.root, s.root != nil && s.root.Allows(client)
@@ -51,9 +52,12 @@ func (s *Site) Match(target string, client netip.Addr) (r *Route, allowed bool) 
 	if r = s.prefix(Clean(path)); r == nil || !r.Allows(client) {
 		return r, false
 	}
-	if s.guarded && !isPlain(path) {
+	if isPlain(path) {
+		return r, true
+	}
+	if mayEscape := s.root == nil && strings.Contains(decode(path), ".."); s.guarded || mayEscape {
 		for _, reading := range readings(path) {
-			if other := s.prefix(reading); other != nil && !other.Allows(client) {
+			if other := s.prefix(reading); other == nil && mayEscape || other != nil && !other.Allows(client) {
 				return other, false
 			}
 		}
