@@ -134,14 +134,13 @@ func (k *kubernetes) follow(ctx context.Context, c *client, found func(Report, e
 		}
 		listed = listed || did
 	}
-	err := k.watch(ctx, c, resources, func(watchErr error) {
-		// A list is worth having even if the watch after it is refused. An old mirror proves nothing.
-		if watchErr == nil || listed {
-			report, err := k.report(c)
-			report.stale = watchErr != nil
-			found(report, err)
-		}
-	})
+	// A list is worth having at once: the watch after it may be refused, or held back by a proxy that buffers.
+	if listed {
+		report, err := k.report(c)
+		report.provisional = true
+		found(report, err)
+	}
+	err := k.watch(ctx, c, resources, func() { found(k.report(c)) })
 	if errors.Is(err, errExpired) {
 		k.forget() // routine: the API keeps only some minutes of history
 		return nil
@@ -167,8 +166,8 @@ type watchable interface {
 }
 
 // watch runs one watch of each resource, until the first of them ends. It calls
-// report once they are open or one has been refused, and again after each change.
-func (k *kubernetes) watch(ctx context.Context, c *client, resources []watchable, report func(refusal error)) error {
+// report once they are open, and again after each change.
+func (k *kubernetes) watch(ctx context.Context, c *client, resources []watchable, report func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -184,7 +183,6 @@ func (k *kubernetes) watch(ctx context.Context, c *client, resources []watchable
 	for _, r := range resources {
 		body, err := r.open(ctx, c)
 		if err != nil {
-			report(err)
 			return err
 		}
 		running.Go(func() {
@@ -192,14 +190,14 @@ func (k *kubernetes) watch(ctx context.Context, c *client, resources []watchable
 			ended <- r.watch(c, body, signal)
 		})
 	}
-	for report(nil); ; report(nil) {
+	for report(); ; report() {
 		select {
 		case <-changed:
 			time.Sleep(settleTime)
 		case err := <-ended:
 			// An event just before the end must not wait for the API to return.
 			if len(changed) > 0 {
-				report(nil)
+				report()
 			}
 			return err
 		}

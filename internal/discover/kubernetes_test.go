@@ -204,6 +204,14 @@ func TestARefusedWatchStillGivesTheList(t *testing.T) {
 	}
 }
 
+func TestAListDoesNotWaitForItsWatch(t *testing.T) {
+	api, d := newScript(t)
+	r := start(t, d, t.TempDir())
+	api.expectList().send(listJSON(5, "", "a")).end()
+	api.expectWatch(5) // and no head comes
+	r.awaitMembers("a")
+}
+
 func TestServicePortsAreFollowed(t *testing.T) {
 	api, d := newScript(t)
 	d.Service = "kube-system/traefik"

@@ -16,7 +16,7 @@ type Report struct {
 	Ports      []ServicePort
 	HealthPort uint16
 
-	stale bool // whole, but an error follows at once, so it is no sign that discovery works
+	provisional bool // a list whose watch has yet to open, so no proof that an error is over
 }
 
 // A Verdict says whether one node is in the pool, and why.

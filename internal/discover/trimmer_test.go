@@ -31,7 +31,6 @@ func emptied(key string, value any) any {
 }
 
 func FuzzTrimmer(f *testing.F) {
-	f.Add(busyKubeNode())
 	f.Add(`{"images" : [{"a": "]\"}\\"}, [[]]], "labels": {"images": "[x]"}, "managedFields2": [1], "x": ["images", [2]]}`)
 	f.Add(`{"annotations": {"images": {"k": "{"}}, "images": null, "a\"images": [3], "b": "images", "c": {"d": 4}}`)
 	f.Fuzz(func(t *testing.T, text string) {

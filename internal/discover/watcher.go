@@ -106,8 +106,8 @@ func (w *Watcher) round(ctx context.Context, changed func(Membership)) error {
 		case ctx.Err() != nil:
 		case err == nil:
 			w.accept(r.Membership(), changed)
-			w.succeed(len(w.current.Members), !r.stale)
-		case !r.stale:
+			w.succeed(len(w.current.Members), !r.provisional)
+		case !r.provisional:
 			w.fail(err)
 		}
 	})

@@ -22,8 +22,9 @@ func TestFaultsKeepTheLastMembers(t *testing.T) {
 
 	rancher.Update(func(s *ranchertest.State) { s.Outage = 502 })
 	r.awaitError("502 Bad Gateway")
-	testkit.Eventually(t, "a second failure", func() bool { return r.Status().Errors >= 2 })
-	if n := strings.Count(r.log.String(), "502"); n != 1 {
+	// The first failure may come in the middle of a round, at another path.
+	testkit.Eventually(t, "two more failures", func() bool { return r.Status().Errors >= 3 })
+	if n := strings.Count(r.log.String(), "/v3/clusters gave 502"); n != 1 {
 		t.Errorf("one fault was logged %d times", n)
 	}
 
