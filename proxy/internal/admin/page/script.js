@@ -165,7 +165,8 @@ function stateView(node) {
 
 function nodeView(node, poolTunnels) {
   const tunnels = tunnelsOf(node);
-  const kinds = Object.entries(node.tunnels ?? {}).filter(([, n]) => n).map(([kind, n]) => `${number(n)} ${kind}`);
+  const kinds = Object.entries(node.tunnels ?? {}).filter(([, n]) => n)
+    .map(([kind, n]) => (kind === "tcp" ? `${number(n)} TCP` : count(n, kind)));
   const marks = [node.backup && "backup", node.seed && "seed", node.weight > 1 && `weight ${node.weight}`].filter((mark) => mark);
   const checks = (node.recent_checks ?? []).slice(-20).map((check) =>
     titled(el(check.ok ? "i.good" : "i.bad"), `${new Date(check.at).toLocaleTimeString()}: ${check.reason || (check.ok ? "passed" : "failed")}`));
