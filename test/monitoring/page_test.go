@@ -1,0 +1,91 @@
+package monitoring
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+
+	"github.com/drover-lb/drover/internal/discover/ranchertest"
+	"github.com/drover-lb/drover/test/internal/rig"
+)
+
+// With -screenshots, "desktop" is the picture in the README.
+func TestPageFollowsDrover(t *testing.T) {
+	rig.Need(t, "chromium")
+	s := newSite(t, "", "rancher-1", "rancher-2", "rancher-3", "rancher-4")
+	origin := "http://" + s.Admin + "/"
+	b := openBrowser(t, origin)
+	b.sees("Serving", "rancher.example.com", "*.apps.example.com", "passed through", "4 of 4 up", "rancher-3",
+		"Discovery (rancher): 4 members", "Certificates", " left")
+	run(b, chromedp.Evaluate[bool](`window.loadedOnce = true`))
+
+	s.nodes[2].fail(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusGatewayTimeout) })
+	b.sees("1 node failing", "/ping gave 504")
+	b.holds("passed and failed checks", `!!document.querySelector(".checks .good") && !!document.querySelector(".checks .bad")`)
+	for range 90 {
+		s.websocket()
+		s.get("rancher.example.com", "/", 200)
+	}
+	b.sees("websocket", "33%")
+	rig.Start(t, s.Program, "drain", s.nodes[3].ip, "--over", "1m", "-c", s.File)
+	b.sees("draining", " to go")
+	if *screenshots != "" {
+		b.sees("19 of 30 left")
+	}
+	b.view("desktop", 1040, "light")
+	b.view("dark", 1040, "dark")
+	b.view("phone", 360, "light")
+
+	s.rancher.Update(func(r *ranchertest.State) { r.Outage = http.StatusServiceUnavailable })
+	s.Rewrite(s.config + "\ntypo: 1")
+	s.Run("reload")
+	s.nodes[0].fail(http.NotFound)
+	s.nodes[1].fail(http.NotFound)
+	b.sees("The last reload failed", "typo", "1 pool cannot serve", "no live node", "503")
+	b.view("trouble", 1040, "light")
+
+	if errors := b.console.String(); errors != "" {
+		t.Errorf("the console has:\n%s", errors)
+	}
+	for url := range strings.Lines(b.requests.String()) {
+		if !strings.HasPrefix(url, origin) && !strings.HasPrefix(url, "data:") {
+			t.Errorf("the page loaded %s", url)
+		}
+	}
+	if !strings.Contains(b.requests.String(), origin+"api/status") {
+		t.Error("the test saw none of the page's requests")
+	}
+
+	s.Kill()
+	b.sees("drover does not answer")
+	s.Rewrite(s.config)
+	s.Start()
+	b.sees(fmt.Sprint("process ", s.PID()))
+	b.holds("no trace of the outage", `!document.querySelector(".stale, #offline *")`)
+	b.holds("no reload of the page", `window.loadedOnce === true`)
+}
+
+func TestPageKeepsMarkupAsText(t *testing.T) {
+	rig.Need(t, "chromium")
+	const name, reply = `<img src=x onerror="window.ran=1">`, `</div><script>window.ran=1</script>`
+	s := newSite(t, "", name, strings.Repeat("long", 60))
+	s.nodes[0].fail(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, reply) })
+	b := openBrowser(t, "http://"+s.Admin)
+	b.sees(name, reply)
+	b.holds("nothing made from the markup", `!window.ran && !document.querySelector("main img, main script")`)
+	b.holds("a policy that forbids markup from strings", `(() => { try { document.body.innerHTML = "<b>"; return false } catch { return true } })()`)
+	b.view("markup", 360, "dark")
+}
+
+func TestPageWorksWithTheToken(t *testing.T) {
+	rig.Need(t, "chromium")
+	port := rig.FreePort(t)
+	newSite(t, fmt.Sprintf(`admin: {address: "127.0.0.1:%d", token_file: token}`, port), "rancher-1")
+	// Under a name that is not localhost, even loopback asks for the token.
+	page := url.URL{Scheme: "http", User: url.UserPassword("anyone", token), Host: fmt.Sprint("status.test:", port)}
+	openBrowser(t, page.String()).sees("Serving", "rancher-1")
+}
