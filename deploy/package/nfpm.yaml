@@ -17,11 +17,10 @@ contents:
   - {src: deploy/systemd/drover.service, dst: /usr/lib/systemd/system/drover.service, file_info: {mode: 0644}}
   - {src: deploy/systemd/sysusers.conf, dst: /usr/lib/sysusers.d/drover.conf, file_info: {mode: 0644}}
   - {dst: /etc/drover, type: dir, file_info: {mode: 0755}}
-  - {dst: /usr/share/drover, type: dir, file_info: {mode: 0755}}
-  - {src: deploy/grafana/dashboard.json, dst: /usr/share/drover/dashboard.json, file_info: {mode: 0644}}
-  - {src: deploy/prometheus/alerts.yaml, dst: /usr/share/drover/alerts.yaml, file_info: {mode: 0644}}
+  # Laid out as in the repository, so that the manual's links work.
   - {dst: /usr/share/doc/drover, type: dir, file_info: {mode: 0755}}
-  - {src: "docs/*", dst: /usr/share/doc/drover/, file_info: {mode: 0644}}
+  - {src: docs, dst: /usr/share/doc/drover/docs, type: tree}
+  - {src: deploy, dst: /usr/share/doc/drover/deploy, type: tree}
   - {src: LICENSE, dst: /usr/share/doc/drover/copyright, file_info: {mode: 0644}}
 scripts:
   postinstall: deploy/package/postinstall.sh

@@ -24,11 +24,8 @@ groups:
         annotations:
           summary: "Node {{ $labels.node }} of pool {{ $labels.pool }} is down on port {{ $labels.port }}"
 
-      # The internal CA needs nobody's help to renew, and DroverCertificateRenewalFailing covers it.
       - alert: DroverCertificateExpiring
-        expr: |
-          drover_certificate_expiry_timestamp_seconds - time() < 7 * 86400
-          and ignoring (source) drover_certificate_info{source!="internal"}
+        expr: drover_certificate_expiry_timestamp_seconds - time() < 7 * 86400
         for: 15m
         labels: {severity: critical}
         annotations:
@@ -59,7 +56,7 @@ groups:
       # A storm is five times the pool's rate of the hour before. Closes that drover planned do not count.
       - alert: DroverReconnectStorm
         expr: |
-          sum without (reason) (rate(drover_tunnels_closed_total{reason!~"drained|rebalanced|reloaded|stopped"}[5m])) > 0.5
+          (sum without (reason) (rate(drover_tunnels_closed_total{reason!~"drained|rebalanced|reloaded|stopped"}[5m])) > 0.5)
           >
           5 * sum without (reason) (rate(drover_tunnels_closed_total{reason!~"drained|rebalanced|reloaded|stopped"}[1h] offset 10m))
         for: 2m

@@ -46,11 +46,7 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'drover_certificate_expiry_timestamp_seconds{name="soon"}', values: "518400x20"}
-      - {series: 'drover_certificate_info{name="soon", source="files"}', values: "1x20"}
       - {series: 'drover_certificate_expiry_timestamp_seconds{name="later"}', values: "2592000x20"}
-      - {series: 'drover_certificate_info{name="later", source="acme"}', values: "1x20"}
-      - {series: 'drover_certificate_expiry_timestamp_seconds{name="own"}', values: "518400x20"}
-      - {series: 'drover_certificate_info{name="own", source="internal"}', values: "1x20"}
     alert_rule_test:
       - alertname: DroverCertificateExpiring
         eval_time: 20m

@@ -23,19 +23,22 @@ func TestPageFollowsDrover(t *testing.T) {
 		"Discovery (rancher): 4 members", "Certificates", " left")
 	run(b, chromedp.Evaluate[bool](`window.loadedOnce = true`))
 
+	for range 120 {
+		s.websocket()
+	}
+	b.sees("30 websockets", "25%")
+	for range 200 {
+		s.get("rancher.example.com", "/", 200)
+	}
+	rig.Start(t, s.Program, "drain", s.nodes[3].ip, "--over", "10m", "-c", s.File)
+	b.sees("draining", "of 30 left")
+	if *screenshots != "" { // far enough for the bar to show
+		rig.Start(t, s.Program, "drain", s.nodes[3].ip, "--over", "1m", "-c", s.File)
+		b.sees("21 of")
+	}
 	s.nodes[2].fail(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusGatewayTimeout) })
 	b.sees("1 node failing", "/ping gave 504")
 	b.holds("passed and failed checks", `!!document.querySelector(".checks .good") && !!document.querySelector(".checks .bad")`)
-	for range 90 {
-		s.websocket()
-		s.get("rancher.example.com", "/", 200)
-	}
-	b.sees("websocket", "33%")
-	rig.Start(t, s.Program, "drain", s.nodes[3].ip, "--over", "1m", "-c", s.File)
-	b.sees("draining", " to go")
-	if *screenshots != "" {
-		b.sees("19 of 30 left")
-	}
 	b.view("desktop", 1040, "light")
 	b.view("dark", 1040, "dark")
 	b.view("phone", 360, "light")
@@ -45,7 +48,7 @@ func TestPageFollowsDrover(t *testing.T) {
 	s.Run("reload")
 	s.nodes[0].fail(http.NotFound)
 	s.nodes[1].fail(http.NotFound)
-	b.sees("The last reload failed", "typo", "1 pool cannot serve", "no live node", "503")
+	b.sees("The last reload failed", "typo", "1 pool cannot serve", "no live node", "gave 503")
 	b.view("trouble", 1040, "light")
 
 	if errors := b.console.String(); errors != "" {

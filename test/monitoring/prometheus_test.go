@@ -151,9 +151,7 @@ func TestPrometheusHasDataForTheDashboardAndTheAlerts(t *testing.T) {
 	// promtool tests the rules on made-up series. These are the real ones.
 	_, rules := deployed(t, "prometheus/alerts.yaml")
 	for _, name := range regexp.MustCompile(`drover_\w+`).FindAllString(rules, -1) {
-		if !p.has(name) {
-			t.Errorf("the rules use %s, which drover does not serve", name)
-		}
+		p.Until("data for "+name+", which the rules use", func() bool { return p.has(name) })
 	}
 	if p.has(`ALERTS{alertname!~"DroverDown|DroverReconnectStorm"}`) {
 		t.Errorf("a healthy drover has alerts: %s", fetch(p.api+"alerts"))

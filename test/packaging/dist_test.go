@@ -88,7 +88,7 @@ func TestDist(t *testing.T) {
 		rpm := filepath.Join(dir, "drover-1.2.3~rc.1-1."+arch.rpm+".rpm")
 		digest, _, _ := strings.Cut(must(t, "sha256sum", binary), " ")
 		contains(t, rpm, must(t, "rpm", "--dbpath", t.TempDir(), "-qp", "--qf", "%{ARCH}\n[%{FILENAMES} %{FILEDIGESTS}\n]", rpm),
-			arch.rpm+"\n", "/usr/bin/drover "+digest, "/usr/lib/systemd/system/drover.service", "/usr/share/doc/drover/install.md")
+			arch.rpm+"\n", "/usr/bin/drover "+digest, "/usr/lib/systemd/system/drover.service", "/usr/share/doc/drover/docs/install.md")
 	}
 	contains(t, "the version", must(t, filepath.Join(dir, "drover_1.2.3-rc.1_linux_"+runtime.GOARCH), "version"), "1.2.3-rc.1")
 }

@@ -30,7 +30,12 @@ type machine struct {
 func boot(t *testing.T, shared ...string) *machine {
 	t.Helper()
 	nspawn := rig.Need(t, "systemd-nspawn")
-	dir := t.TempDir()
+	// Not t.TempDir, whose name may have a comma, which ends an overlay's option.
+	dir, err := os.MkdirTemp("", "drover-machine-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { os.RemoveAll(dir) })
 	m := &machine{t: t, root: filepath.Join(dir, "root"), net: rig.Netns(t)}
 	for path, content := range map[string]string{
 		"etc/os-release":      "ID=test\n",

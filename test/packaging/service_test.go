@@ -146,7 +146,7 @@ func TestUnderSystemd(t *testing.T) {
 			echo()
 			s.serves("1.0.0")
 
-			s.configure(s.config+"typo: 1\n")
+			s.configure(s.config + "typo: 1\n")
 			contains(t, "an update with a bad file", s.must(fmt.Sprintf(f.install, second)), "typo", "the old one still serves")
 			s.serves("1.0.0")
 			s.configure(s.config)
@@ -179,12 +179,12 @@ func TestUnderSystemd(t *testing.T) {
 	t.Run("a reload fails visibly on a bad file", func(t *testing.T) {
 		s := install(t, deb, first, second)
 		echo := s.tunnels()
-		s.configure(s.config+"typo: 1\n")
+		s.configure(s.config + "typo: 1\n")
 		if result := s.run("systemctl reload drover"); result.Code == 0 {
 			t.Errorf("the reload passed: %v", result)
 		}
 		testkit.Eventually(t, "the cause in the journal", func() bool { return strings.Contains(s.must("journalctl -u drover"), "drover.yaml:7") })
-		s.configure(s.config+"  - {host: new.test, to: \"http://app\"}\n")
+		s.configure(s.config + "  - {host: new.test, to: \"http://app\"}\n")
 		s.must("systemctl reload drover")
 		if routes := s.status().Routes; len(routes) != 3 {
 			t.Errorf("after a good reload the routes are %v", routes)

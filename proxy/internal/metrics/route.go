@@ -39,7 +39,7 @@ type histogram struct {
 	micros  atomic.Uint64 // nanoseconds would overflow within weeks under thousands of watches
 }
 
-// Request counts one HTTP request that was answered with code.
+// Request counts one HTTP request, and how long the head of its reply took.
 func (r *Route) Request(code int, took time.Duration) {
 	if code < 100 || code > 599 {
 		code = otherCode
@@ -83,7 +83,7 @@ func (r *Route) Bytes(in, out int64) {
 func (s scrape) routes(routes map[string]*Route) {
 	bytes := s.counter("drover_bytes_total", "Bytes from clients (in) and to them (out).", "route", "direction")
 	requests := s.counter("drover_http_requests_total", "HTTP requests, by the status of their reply.", "route", "code")
-	durations := prometheus.NewDesc("drover_http_request_duration_seconds", "How long HTTP requests took.", []string{"route"}, nil)
+	durations := prometheus.NewDesc("drover_http_request_duration_seconds", "Time from an HTTP request to the head of its reply.", []string{"route"}, nil)
 	for label, r := range routes {
 		bytes(float64(r.in.Load()), label, "in")
 		bytes(float64(r.out.Load()), label, "out")

@@ -108,20 +108,14 @@ func (s scrape) discovery(pools []status.Pool) {
 
 func (s scrape) certificates(certificates []status.Certificate) {
 	// Two listeners may serve one name from different sources. The series tell of the worse one.
-	type nameSource struct{ name, source string }
-	sources, expiries, failing := map[nameSource]bool{}, map[string]time.Time{}, map[string]bool{}
+	expiries, failing := map[string]time.Time{}, map[string]bool{}
 	for _, c := range certificates {
-		sources[nameSource{c.Name, c.Source}] = true
 		failing[c.Name] = failing[c.Name] || c.Error != ""
 		if first, seen := expiries[c.Name]; !c.NotAfter.IsZero() && (!seen || c.NotAfter.Before(first)) {
 			expiries[c.Name] = c.NotAfter
 		}
 	}
 
-	info := s.gauge("drover_certificate_info", "Always 1. Says where a name's certificate comes from.", "name", "source")
-	for c := range sources {
-		info(1, c.name, c.source)
-	}
 	expiry := s.gauge("drover_certificate_expiry_timestamp_seconds", "When the certificate served for a name expires.", "name")
 	for name, at := range expiries {
 		expiry(timestamp(at), name)

@@ -88,8 +88,7 @@ function certificateState(certificate) {
   if (!certificate.not_after) return certificate.error ? ["bad", "not issued"] : ["plain", "pending"];
   const left = until(certificate.not_after);
   if (left <= 0) return ["bad", "expired"];
-  const soon = certificate.source !== "internal" && left < 7 * day;
-  return [certificate.error || soon ? "warn" : "good", `${span(left)} left`];
+  return [certificate.error || left < 7 * day ? "warn" : "good", `${span(left)} left`];
 }
 
 const certificateAils = (certificate) => ["warn", "bad"].includes(certificateState(certificate)[0]);
