@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -30,6 +31,7 @@ type nodes struct {
 	arrivals  chan *peer   // connections that have brought something, and have no role yet
 	checks    chan *peer   // the first few that brought nothing, or only a PROXY header
 	webConns  atomic.Int64 // connections on which a web node got a request
+	webOpen   atomic.Int64 // connections that web nodes have now
 	quit      chan struct{}
 	busy      sync.WaitGroup
 
@@ -72,15 +74,25 @@ func (n *nodes) start(name string) string {
 	case "dead":
 		ln.Close()
 	case "mute":
-		// With a backlog of none, Linux queues one connection and drops every later SYN.
-		raw, err := ln.(*net.TCPListener).SyscallConn()
-		s.must(err)
-		s.must(raw.Control(func(fd uintptr) { err = syscall.Listen(int(fd), 0) }))
-		s.must(err)
+		s.must(n.mute(name))
 	default:
 		s.t.Fatalf("the script names $%s, which is no kind of node", name)
 	}
 	return ln.Addr().String()
+}
+
+// mute stops accepting. With a backlog of none, Linux queues one more connection and drops every later SYN.
+func (n *nodes) mute(name string) error {
+	if runtime.GOOS != "linux" {
+		n.scene.t.Skip("needs Linux's way of dropping SYNs")
+	}
+	ln := n.listeners[name].(*net.TCPListener)
+	raw, err := ln.SyscallConn()
+	if err != nil {
+		return err
+	}
+	failed := raw.Control(func(fd uintptr) { err = syscall.Listen(int(fd), 0) })
+	return errors.Join(failed, err, ln.SetDeadline(time.Unix(1, 0)))
 }
 
 func (n *nodes) accept(name string, ln net.Listener) {

@@ -1,14 +1,18 @@
 package proxy_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"runtime"
 	"slices"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/drover-lb/drover/internal/testkit"
 )
 
 // crowd plays each script on its own connections, all at once, for a number of rounds.
@@ -46,6 +50,26 @@ func TestUpstreamConnectionsAreReused(t *testing.T) {
 	}
 }
 
+// On a wildcard route each host needs TLS connections of its own, and clients choose the hosts.
+func TestMadeUpHostsCrowdOutNoConnections(t *testing.T) {
+	for scheme, kept := range map[string]int64{"https": 512, "h2": 128} {
+		t.Run(scheme, func(t *testing.T) {
+			s := newScene(t, http1)
+			s.start("pools: {app: {nodes: [$webTLS], upstream_tls: {insecure: true}}}\n" +
+				`routes: [{host: [app.test, "*.app.test"], to: "` + scheme + `://app"}]`)
+			for i := range kept + 20 {
+				s.play(client.asks("GET /", fmt.Sprintf("Host: made-up-%d.app.test", i)), client.gets("200"), client.getsEnd())
+			}
+			before := s.nodes.webConns.Load()
+			s.play(times(20, fetches()))
+			if took := s.nodes.webConns.Load() - before; took != 1 {
+				t.Errorf("20 requests for a real host took %d connections", took)
+			}
+			testkit.Eventually(t, "the surplus to be closed", func() bool { return s.nodes.webOpen.Load() <= kept })
+		})
+	}
+}
+
 func TestNoRequestFailsDuringReloads(t *testing.T) {
 	s := newScene(t, http1)
 	on := func(nodes string) step { return reload("pools: {app: {nodes: [" + nodes + "]}}\n" + app()) }
@@ -76,8 +100,26 @@ func measure(t *testing.T) usage {
 	return usage{len(open), runtime.NumGoroutine(), memory.HeapAlloc}
 }
 
-// This test and the next measure the whole process, so they must not run in parallel.
+// inOwnProcess reports whether t is the only test of this process, and otherwise runs it in a new one.
+// Memory that earlier tests give back late would hide a leak of the same size.
+func inOwnProcess(t *testing.T) bool {
+	const marker = "DROVER_TEST_ALONE"
+	if os.Getenv(marker) != "" {
+		return true
+	}
+	child := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v", "-test.timeout=5m")
+	child.Env = append(os.Environ(), marker+"=1")
+	out, err := child.CombinedOutput()
+	if t.Logf("%s", out); err != nil || !bytes.Contains(out, []byte("--- PASS: "+t.Name())) {
+		t.Errorf("it did not pass in its own process: %v", err)
+	}
+	return false
+}
+
 func TestSoak(t *testing.T) {
+	if !inOwnProcess(t) {
+		return
+	}
 	s := newScene(t, http1)
 	s.start(`pools: {app: {nodes: [$web], health: {url: "tcp://", interval: 1h}}, secure: {nodes: [$webTLS], upstream_tls: {ca: $ca}, health: {url: "tcp://", interval: 1h}}}
 		routes:
@@ -128,14 +170,17 @@ func TestSoak(t *testing.T) {
 
 	// The first round fills tables and caches that are made once.
 	soak(2)
-	s.play(backAt(before.heap + 8<<20))
+	s.play(backAt(before.heap + 2<<20))
 	warm := measure(t)
 	soak(25)
-	s.play(backAt(warm.heap + 512<<10))
+	s.play(backAt(warm.heap + 256<<10))
 	t.Logf("at the start %+v; warm %+v; after %d more connections %+v", before, warm, 25*2*len(mix), measure(t))
 }
 
 func TestLargeBodiesPassInConstantMemory(t *testing.T) {
+	if !inOwnProcess(t) {
+		return
+	}
 	for _, protocol := range []string{http1, http2} {
 		t.Run(protocol, func(t *testing.T) {
 			const size = 32 << 20

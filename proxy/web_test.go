@@ -24,6 +24,9 @@ func (n *nodes) serveWeb(name string, ln net.Listener) {
 	server := &http.Server{
 		Protocols: &protocols,
 		ErrorLog:  log.New(io.Discard, "", 0), // every health check is a failed handshake
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			n.webOpen.Add(map[http.ConnState]int64{http.StateNew: 1, http.StateHijacked: -1, http.StateClosed: -1}[state])
+		},
 		ConnContext: func(ctx context.Context, _ net.Conn) context.Context {
 			return context.WithValue(ctx, connKey{}, new(sync.Once))
 		},

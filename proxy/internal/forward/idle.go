@@ -15,6 +15,8 @@ const (
 	idleTimeout = 60 * time.Second
 	// maxIdle bounds the idle HTTP/1.1 connections of one idleConns. It is above an HTTP/2 client's streams.
 	maxIdle = 512
+	// maxShared is how many keys of one idleConns may have HTTP/2 connections before unused ones make room.
+	maxShared = 128
 )
 
 // A key is all that a connection to a node was made for.
@@ -79,9 +81,7 @@ func (x *exchange) takeIdle() *node1 {
 
 func (x *exchange) keepIdle(n *node1) {
 	n.since = x.start.Add(time.Duration(x.moved.Load()))
-	if !x.idleFor().put(n) {
-		n.Close()
-	}
+	x.idleFor().put(n)
 }
 
 func (c *idleConns) take(k key) *node1 {
@@ -99,11 +99,12 @@ func (c *idleConns) take(k key) *node1 {
 	return n
 }
 
-func (c *idleConns) put(n *node1) bool {
+// put makes room if it must. On a wildcard route clients choose the keys, and could otherwise fill c with ones that never come again.
+func (c *idleConns) put(n *node1) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.count == maxIdle {
-		return false
+		c.closeOldest()
 	}
 	list := c.plain[n.key]
 	if list == nil {
@@ -115,7 +116,20 @@ func (c *idleConns) put(n *node1) bool {
 	}
 	*list = append(*list, n)
 	c.count++
-	return true
+}
+
+func (c *idleConns) closeOldest() {
+	var oldest *[]*node1
+	for k, list := range c.plain {
+		if len(*list) == 0 {
+			delete(c.plain, k)
+		} else if oldest == nil || (*list)[0].since.Before((*oldest)[0].since) {
+			oldest = list
+		}
+	}
+	(*oldest)[0].Close()
+	*oldest = slices.Delete(*oldest, 0, 1)
+	c.count--
 }
 
 // reserve returns an HTTP/2 connection on which one more stream has been set aside, or nil.
@@ -137,6 +151,9 @@ func (c *idleConns) share(n *node2) {
 	defer c.mu.Unlock()
 	if c.shared == nil {
 		c.shared = map[key][]*node2{}
+	}
+	if len(c.shared) >= maxShared {
+		c.closeShared(func(*tenure) bool { return true })
 	}
 	c.shared[n.key] = append(c.shared[n.key], n)
 }
@@ -166,6 +183,10 @@ func (c *idleConns) closeIf(over func(*tenure) bool) {
 			delete(c.plain, k)
 		}
 	}
+	c.closeShared(over)
+}
+
+func (c *idleConns) closeShared(over func(*tenure) bool) {
 	for k, list := range c.shared {
 		c.shared[k] = slices.DeleteFunc(list, func(n *node2) bool {
 			if n.users.Load() > 0 || n.conn.Err() == nil && !over(&n.tenure) {
