@@ -87,6 +87,9 @@ func TestClientHello(t *testing.T) {
 		"a name in upper case":   given(shared, client.connects(via{sni: "PASS.Test"}), bytesPass(client, node), node.is("b")),
 		"a node's own ALPN challenge": given(shared, client.connects(offering("pass.test", "acme-tls/1")),
 			bytesPass(client, node), node.sawTLS("pass.test", "acme-tls/1")),
+		// Passed on, it would open a tunnel to the nodes, past the route's paths and client_ca.
+		"another's ALPN challenge, where TLS ends here": given(shared,
+			client.cannotConnect(offering("app.test", "acme-tls/1"), "no application protocol"), nothingElseArrived()),
 		"no ALPN means HTTP/1.1": given(shared, client.connects(via{tls: func(_ *scene, c *tls.Config) { c.NextProtos = nil }}),
 			node.serves(client, "GET /")),
 		"no SNI, and a tcp fallback": given(shared+`- {listen: https, to: "tcp://pass"}`,
@@ -101,6 +104,7 @@ func TestClientHello(t *testing.T) {
 			client.cannotConnect(via{sni: "other.test"}, "unrecognized name"), logShows("other.test"), nothingElseArrived()),
 		"plain HTTP instead": given(shared, client.connects(via{plain: true}),
 			client.asks("GET /"), client.gets("400"), client.getsText("HTTP", "TLS"), client.isClosed(), nothingElseArrived()),
+		"no TLS at all, and a tcp fallback": given(shared+`- {listen: https, to: "tcp://pass"}`, client.connects(via{plain: true}), bytesPass(client, node), node.is("b")),
 		"a malformed one": given(shared, client.connects(via{plain: true}),
 			client.sends("\x16\x03\x01\x00\x04\x01\x00\x00\x00"), client.isDropped(), nothingElseArrived()),
 		"a client that says nothing": given(shared, client.connects(via{plain: true}), client.stopsSending(), client.isClosed(),

@@ -23,6 +23,7 @@ func TestHeadLimits(t *testing.T) {
 			over(http1, client.isRefused("414")), over(http2, client.gets("431")), nothingElseArrived()),
 		"trailers": given(app(), client.asks("POST /", "Transfer-Encoding: chunked"), node.gets("POST /"),
 			client.endsBody(filler(65<<10)), node.getsBrokenBody()),
+		"a node's head":     given(app(), asked(), node.offers("HTTP/1.1 204 No Content\r\n"+filler(255<<10)+"\r\n\r\n"), client.gets("204", filler(255<<10))),
 		"a node's trailers": given(app(), watchOpens(client, node), node.offers("0\r\n"+filler(2<<20)), client.getsBrokenBody()),
 		"a node's endless 1xx": given(app(), client.asks("POST /"), node.gets("POST /"),
 			node.offers(strings.Repeat("HTTP/1.1 103 Early Hints\r\n\r\n", 1000)), client.does(func(_ *scene, p *peer) error {
@@ -96,6 +97,8 @@ func TestConnectionLimits(t *testing.T) {
 		"per client": given("limits: {connections_per_client: 1}\n"+both, websocketOpens(client, node, "/"), turnedAway("127.0.0.1"),
 			visitor.connects(via{from: "127.0.0.2"}), second.serves(visitor, "GET /"),
 			client.closes(), node.closes(), connectionsAre(1), third.serves(guest, "GET /")),
+		"not for a trusted proxy": given("limits: {connections_per_client: 1}\ntrusted_proxies: 127.0.0.1\n"+app(),
+			node.serves(client, "GET /"), node.serves(visitor, "GET /"), node.serves(client, "GET /")),
 		"per client that a PROXY header names": given("limits: {connections_per_client: 1}\n"+behindProxy+app(),
 			client.connects(via{first: proxyV1}), node.serves(client, "GET /"), guest.cannotConnect(via{first: proxyV1}, ""),
 			visitor.connects(via{first: proxyV2("192.0.2.9", "192.0.2.2", "")}), node.serves(visitor, "GET /")),

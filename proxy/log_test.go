@@ -20,6 +20,8 @@ func TestAccessLog(t *testing.T) {
 			logShows("/v3/connect", "websocket", "$a")),
 		"a TCP connection": given(on+l4(), client.connects(via{listener: "tcp", from: "127.0.0.2"}), bytesPass(client, node),
 			client.closes(), node.closes(), logShows("127.0.0.2", "tcp", "$a")),
+		"a TCP connection that is denied": given(on+l4("deny: 127.0.0.1"), client.connects(tcpPort), client.isClosed(), logShows("kind=tcp", "end=denied")),
+		"a client that left":              given(on+app(), asked(), client.givesUp(), logShows("status=499")),
 		"holds no secret": given("log: {access: true, level: debug}\n"+app(),
 			node.serves(client, "GET /v3/import/s3cret_c-m-1.yaml"), logShows("/v3/import/"),
 			node.serves(client, "GET //v3/%69mport/s3cret_c-m-1.yaml"), node.serves(client, "GET /login?token=s3cret"),

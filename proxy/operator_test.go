@@ -75,6 +75,9 @@ func nodeDies(name string) step {
 	return do(func(s *scene) error { return s.nodes.listeners[name].Close() })
 }
 
+// nodeVanishes leaves connects to a node unanswered. With a script that sends nothing more, it looks unplugged.
+func nodeVanishes(name string) step { return do(func(s *scene) error { return s.nodes.mute(name) }) }
+
 // eventually waits until look finds nothing wrong.
 func eventually(look func(*scene) error) step {
 	return do(func(s *scene) error {

@@ -26,7 +26,7 @@ func TestRequestFields(t *testing.T) {
 	forged := []string{
 		"X-Forwarded-For: 203.0.113.9", "x-forwarded-proto: http", "X-FORWARDED-PORT: 1", "X-Forwarded-Host: forged.test",
 		"X-Forwarded-Prefix: /forged", "X-Forwarded-User: admin", "Forwarded: for=203.0.113.9", "X-Real-IP: 203.0.113.9",
-		"X-API-Host: forged.test", "X-API-URL-Prefix: /forged",
+		"X-API-Host: forged.test", "X-API-URL-Prefix: /forged", "X_Forwarded_For: 203.0.113.9",
 	}
 	big := "X-API-Tunnel-Params: " + strings.Repeat("p", 40<<10)
 	play(t, scripts{
@@ -35,10 +35,11 @@ func TestRequestFields(t *testing.T) {
 		"an untrusted client's claims are dropped": given(app(),
 			client.connects(via{from: "127.0.0.2"}), client.asks("GET /", append(forged, "Host: app.test:8443")...),
 			node.gets("GET /", "X-Forwarded-For: 127.0.0.2", "X-Forwarded-Proto: https", "X-Forwarded-Port: 8443", "X-Forwarded-Host: app.test:8443",
-				"!X-Forwarded-Prefix", "!X-Forwarded-User", "!Forwarded", "!X-Real-IP", "!X-API-Host", "!X-API-URL-Prefix")),
+				"!X_Forwarded_For", "!X-Forwarded-Prefix", "!X-Forwarded-User", "!Forwarded", "!X-Real-IP", "!X-API-Host", "!X-API-URL-Prefix")),
 		"so are its claims in trailers": given(app(),
 			client.asks("POST /", "Transfer-Encoding: chunked"), node.gets("POST /"),
 			client.endsBody("X-Forwarded-For: 203.0.113.9", "Checksum: 1"), node.getsEnd("Checksum: 1", "!X-Forwarded-For")),
+		"the port is the scheme's, if Host has none": given(app(), client.asks("GET /"), node.gets("GET /", "X-Forwarded-Port: 443")),
 		"nothing is invented": given(app(),
 			client.asks("GET /"), node.gets("GET /", "!Content-Type", "!Accept-Encoding", "!User-Agent", "!Accept", "!Content-Length", "!Transfer-Encoding")),
 		"repeated fields keep their order": given(app(),
@@ -65,8 +66,8 @@ func TestRequestFieldsOverHTTP1(t *testing.T) {
 			node.answers("204", "ETag: 1", "x-lower: 2"), client.gets("204", "=ETag: 1\nx-lower: 2")),
 		"those named in Connection are removed": given(app(),
 			client.asks("GET /", "Connection: keep-alive, x-one", "X-One: 1", "X-Two: 2", "X-Three: 3", "Connection: X-TWO",
-				"Keep-Alive: timeout=5", "Proxy-Connection: keep-alive", "TE: gzip"),
-			node.gets("GET /", "!X-One", "!X-Two", "X-Three: 3", "!Keep-Alive", "!Proxy-Connection", "!TE", "!Connection")),
+				"Keep-Alive: timeout=5", "Proxy-Connection: keep-alive", "TE: gzip", "Proxy-Authorization: Basic eDp5"),
+			node.gets("GET /", "!X-One", "!X-Two", "X-Three: 3", "!Keep-Alive", "!Proxy-Connection", "!TE", "!Connection", "!Proxy-Authorization")),
 		"from trailers too": given(app(),
 			client.asks("POST /", "Connection: X-One", "Transfer-Encoding: chunked"), node.gets("POST /"),
 			client.endsBody("X-One: 1", "X-Two: 2"), node.getsEnd("!X-One", "X-Two: 2")),
@@ -78,9 +79,14 @@ func TestRequestFieldsOverHTTP1(t *testing.T) {
 	})
 }
 
-func TestCookiesOverHTTP2AreJoined(t *testing.T) {
-	playOver(t, scripts{"RFC 9113, section 8.2.3": given(app(),
-		client.asks("GET /", "Cookie: a=1", "Cookie: b=2"), node.gets("GET /", "Cookie: a=1; b=2"))}, http2)
+func TestRequestFieldsOverHTTP2(t *testing.T) {
+	playOver(t, scripts{
+		// RFC 9113, section 8.2.3.
+		"cookies are joined": given(app(), client.asks("GET /", "Cookie: a=1", "Cookie: b=2"), node.gets("GET /", "Cookie: a=1; b=2")),
+		"a length gives way to announced trailers": given(app(),
+			client.asks("POST /", "Content-Length: 2", "Transfer-Encoding: chunked", "Trailer: Checksum"), client.sendsBody("hi"), client.endsBody("Checksum: 1"),
+			node.gets("POST /", "!Content-Length"), node.getsBody("hi"), node.getsEnd("Checksum: 1")),
+	}, http2)
 }
 
 func TestTrustedProxies(t *testing.T) {
@@ -101,8 +107,11 @@ func TestTrustedProxies(t *testing.T) {
 			node.gets("GET /", append(claims, "X-Forwarded-For: ~192.0.2.1, 127.0.0.1")...)),
 		"what they leave out is added": given(trusting+app(), client.asks("GET /"),
 			node.gets("GET /", "X-Forwarded-For: 127.0.0.1", "X-Forwarded-Proto: https", "X-Forwarded-Host: app.test")),
+		"one that ended TLS implies port 443": given(trusting+app("tls: off"), client.connects(port80),
+			client.asks("GET /", "X-Forwarded-Proto: https"), node.gets("GET /", "X-Forwarded-Proto: https", "X-Forwarded-Port: 443")),
 		"others are not trusted": given(trusting+app("allow: 192.0.2.0/24"), client.connects(via{from: "127.0.0.2"}),
 			client.asks("GET /", "X-Forwarded-For: 192.0.2.1"), client.gets("403")),
+		"with a port":                            judged("served", "192.0.2.1:50000"),
 		"the client is the one that they name":   judged("served", "192.0.2.1"),
 		"through a chain of trusted proxies":     judged("served", "203.0.113.9, 192.0.2.1", "10.1.1.1"),
 		"not one that the client put before it":  judged("403", "192.0.2.1, 203.0.113.9"),

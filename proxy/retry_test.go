@@ -2,8 +2,8 @@ package proxy_test
 
 import (
 	"fmt"
-	"runtime"
 	"testing"
+	"time"
 )
 
 // pool lists nodes that are checked once, so only traffic finds out what becomes of them.
@@ -38,9 +38,10 @@ func TestRetry(t *testing.T) {
 
 		"a refused connect costs no POST": given(two, nodeDies("a"), times(2, post, node.gets("POST /"), node.getsBody("hi"), node.finishes(client)),
 			metricsShow("drover_upstream_failures_total", `node="$a"`, `cause="refused"`)),
-		"no websocket":          given(two, nodeDies("a"), websocketOpens(client, node, "/"), websocketOpens(visitor, second, "/")),
-		"and no TCP connection": given(pool("$a, $b")+l4(), nodeDies("a"), tunnelOpens(client, node), tunnelOpens(visitor, second)),
-		"every node refuses":    given(two, nodeDies("a"), nodeDies("b"), client.asks("GET /"), client.gets("502|503"), client.getsText("!$ip")),
+		"no websocket":              given(two, nodeDies("a"), websocketOpens(client, node, "/"), websocketOpens(visitor, second, "/")),
+		"and no TCP connection":     given(pool("$a, $b")+l4(), nodeDies("a"), tunnelOpens(client, node), tunnelOpens(visitor, second)),
+		"every node refuses, at L4": given(pool("$a, $b")+l4(), nodeDies("a"), nodeDies("b"), client.connects(tcpPort), client.isClosed(), logShows("refused")),
+		"every node refuses":        given(two, nodeDies("a"), nodeDies("b"), client.asks("GET /"), client.gets("502|503"), client.getsText("!$ip")),
 	})
 }
 
@@ -51,9 +52,6 @@ func TestSmallPutIsSentAgain(t *testing.T) {
 }
 
 func TestSilentConnect(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("needs Linux's way of dropping SYNs")
-	}
 	const patient = "timeouts: {connect: 1h}"
 	play(t, scripts{
 		"is raced against the next node": given(pool("$mute, $a")+app(patient), times(2, node.serves(client, "POST /")), nodeHolds("mute", 0, 0)),
@@ -61,6 +59,23 @@ func TestSilentConnect(t *testing.T) {
 		"does not hold up a stop":        given(pool("$mute")+app(patient), client.asks("GET /"), nodeHolds("mute", 1, 0), stopBegins(), stopEnds()),
 		"times out": given(pool("$mute")+app("timeouts: {connect: 300ms}"), client.asks("GET /"), client.gets("504"),
 			metricsShow("drover_upstream_failures_total", `cause="connect_timeout"`, "} 1")),
+	})
+}
+
+func TestNodeVanishes(t *testing.T) {
+	on := func(nodes string) string {
+		return `pools: {app: {nodes: [` + nodes + `], health: {url: "tcp://", interval: 200ms, timeout: 3s, fall: 1}}}` + "\n" + everything
+	}
+	// With $b drained for the moment, all that the script opens is on $a.
+	onA := func(opens ...step) step {
+		return steps(drain("b", shortly), steps(opens...), undrain("b"), nodeIs("b", "up"), nodeVanishes("a"))
+	}
+	play(t, scripts{
+		"its tunnels and streams are closed": given(on("$a, $b"), onA(allOpen()),
+			client.getsGoingAway(), visitor.isClosed(), guest.getsBrokenBody(), metricsShow("drover_tunnels_closed_total", `reason="unreachable"`, "} 2")),
+		"a GET moves on, and a POST fails": given(on("$a, $b"), onA(asked(), visitor.asks("POST /"), third.gets("POST /")),
+			second.gets("GET /"), second.is("b"), second.finishes(client), visitor.gets("502")),
+		"all are kept if the whole pool is silent": given(on("$a"), allOpen(), nodeVanishes("a"), nodeIs("a", "down"), pause(time.Second), allPass()),
 	})
 }
 

@@ -32,6 +32,41 @@ func TestRouting(t *testing.T) {
 	})
 }
 
+func TestBalance(t *testing.T) {
+	by := func(method string) string {
+		return "trusted_proxies: 127.0.0.1\npools: {app: {nodes: [$a, $b], balance: " + method + "}}\n" + app()
+	}
+	play(t, scripts{
+		"least_conn counts tunnels": given(by("least_conn"), websocketOpens(visitor, second, "/"),
+			times(4, asked(), node.isAnotherNodeThan(second), node.finishes(client), requestsEnd())),
+		"round_robin takes turns": given(by("round_robin"), visitor.asks("GET /"), second.gets("GET /"),
+			asked(), node.isAnotherNodeThan(second), node.finishes(client)),
+		"client_ip follows the client that a trusted proxy names": given(by("client_ip"), do(func(s *scene) error {
+			reached := map[string]bool{}
+			for i := range 40 {
+				claim := fmt.Sprint("X-Forwarded-For: 192.0.2.", i)
+				s.play(client.asks("GET /", claim), node.gets("GET /"))
+				name := s.peers[node].node
+				s.play(node.finishes(client), visitor.asks("GET /", claim), node.gets("GET /"), node.is(name), node.finishes(visitor))
+				reached[name] = true
+			}
+			if len(reached) != 2 {
+				return fmt.Errorf("40 clients all reached %v", reached)
+			}
+			return nil
+		})),
+	})
+}
+
+func requestsEnd() step {
+	return eventually(func(s *scene) error {
+		if open := s.nodeStatus("a").Active + s.nodeStatus("b").Active; open > 0 {
+			return fmt.Errorf("%d requests are still in flight", open)
+		}
+		return nil
+	})
+}
+
 func TestPathIsJudgedAsTheNodeMayReadIt(t *testing.T) {
 	const config = `routes:
 		- {host: app.test, to: "http://app"}

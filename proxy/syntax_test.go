@@ -140,6 +140,10 @@ func TestHTTP10Client(t *testing.T) {
 			client.gets("200", "!Transfer-Encoding"), client.receives("hi"), client.isClosed()),
 		"is closed after one reply": given(app(), client.sends(get+"\r\n"), node.gets("GET /"),
 			node.answers("200", "Content-Length: 2"), node.sendsBody("hi"), client.gets("200", "Content-Length: 2"), client.getsBody("hi"), client.isClosed()),
+		"may ask to stay": given(app(), times(2, client.sends(get+"Connection: keep-alive\r\n\r\n"), node.gets("GET /", "Via: 1.0 drover"),
+			node.answers("204", "Connection: close"), client.gets("204", "Connection: keep-alive"), node.leaves())),
+		"expects nothing": given(app(), client.sends("PUT / HTTP/1.0\r\nHost: app.test\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\nhi"),
+			node.gets("PUT /", "!Expect"), node.getsBody("hi")),
 		"cannot upgrade": given(app(), client.sends(get+"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n"), node.gets("GET /", "!Upgrade")),
 		"needs no Host on a fallback route": given(`routes: [{listen: http, to: "http://app", tls: off}]`, client.connects(port80),
 			client.sends("GET / HTTP/1.0\r\n\r\n"), node.gets("GET /", "Host: ~"), node.finishes(client)),
@@ -179,11 +183,12 @@ func TestMalformedHTTP2ReachesNoNode(t *testing.T) {
 		return given(app(), client.asks(line, fields...), refused, nothingElseArrived())
 	}
 	playOver(t, scripts{
-		"a line break in a value": malformed("GET /", "X-One: a\r\n\r\n"+smuggled),
-		"a line break in a name":  malformed("GET /", "x\r\ny: a"),
-		"a space in the path":     malformed("GET /a HTTP/1.1"),
-		"a relative path":         malformed("GET admin"),
-		"a user in the authority": malformed("GET /", "Host: other.test@app.test"),
+		"a line break in a value":  malformed("GET /", "X-One: a\r\n\r\n"+smuggled),
+		"a line break in a name":   malformed("GET /", "x\r\ny: a"),
+		"a space in the path":      malformed("GET /a HTTP/1.1"),
+		"a bad escape in the path": malformed("GET /%zz"),
+		"a relative path":          malformed("GET admin"),
+		"a user in the authority":  malformed("GET /", "Host: other.test@app.test"),
 		"more data than its length": given(app(), client.asks("POST /", "Content-Length: 2"), node.gets("POST /"),
 			client.does(func(_ *scene, p *peer) error {
 				_, err := io.WriteString(p, "hi"+smuggled)

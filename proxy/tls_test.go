@@ -157,5 +157,9 @@ func TestHTTP2Upstream(t *testing.T) {
 			all[scheme+": "+what] = script
 		}
 	}
+	all["h2c: a node that speaks only HTTP/1.1"] = given(`routes: [{host: app.test, to: "h2c://app"}]`,
+		client.asks("POST /"), node.receives("PRI * HTTP/2.0"), node.answers("400", "Content-Length: 0"), node.closes(), client.gets("502"))
+	all["h2: a node that speaks no TLS"] = given("pools: {app: {nodes: [$web]}}\n"+`routes: [{host: app.test, to: "h2://app"}]`,
+		client.asks("GET /"), client.gets("502"))
 	play(t, all)
 }
