@@ -72,6 +72,10 @@ func Start(t testing.TB, o Options) *CA {
 	if ca.resolver == "" {
 		ca.resolver = startResolver(t, cmp.Or(o.Target, "127.0.0.1"))
 	}
+	algorithm := "ecdsa"
+	if o.OCSP != "" {
+		algorithm = "rsa" // slower, but the responder needs the issuer's key, and Pebble shows no other kind
+	}
 	type object = map[string]any
 	settings, err := json.Marshal(object{"pebble": object{
 		"listenAddress":                  fmt.Sprintf("%s:%d", host, port),
@@ -80,7 +84,7 @@ func Start(t testing.TB, o Options) *CA {
 		"privateKey":                     leaf.KeyFile,
 		"httpPort":                       cmp.Or(o.HTTPPort, rig.FreePort(t)),
 		"tlsPort":                        cmp.Or(o.TLSPort, rig.FreePort(t)),
-		"keyAlgorithm":                   "ecdsa",
+		"keyAlgorithm":                   algorithm,
 		"ocspResponderURL":               o.OCSP,
 		"externalAccountBindingRequired": o.EAB != nil,
 		"externalAccountMACKeys":         o.EAB,

@@ -1,0 +1,119 @@
+package certs
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/drover-lb/drover/test/internal/pebble"
+	"github.com/drover-lb/drover/test/internal/rig"
+)
+
+// rotate relays each connection on port to the next of some others, as DNS round robin would.
+func rotate(t *testing.T, port int, to ...int) {
+	ln, err := net.Listen("tcp", loopback(port))
+	must(t, err)
+	var relays sync.WaitGroup
+	t.Cleanup(func() { ln.Close(); relays.Wait() })
+	relays.Go(func() {
+		for turn := 0; ; turn++ {
+			client, err := ln.Accept()
+			if err != nil {
+				return
+			}
+			server, err := net.Dial("tcp", loopback(to[turn%len(to)]))
+			if err != nil {
+				client.Close()
+				continue
+			}
+			for _, ends := range [][2]net.Conn{{client, server}, {server, client}} {
+				relays.Go(func() {
+					_, _ = io.Copy(ends[0], ends[1])
+					ends[0].Close()
+				})
+			}
+		}
+	})
+}
+
+func TestThreeInstancesMakeOneOrder(t *testing.T) {
+	t.Parallel()
+	v, front := startValkey(t, "127.0.0.1"), freePorts(t)
+	ca := startCA(t, front, pebble.Options{})
+	each := []ports{freePorts(t), freePorts(t), freePorts(t)}
+	rotate(t, front.http, each[0].http, each[1].http, each[2].http) // Pebble asks three times
+	rotate(t, front.https, each[0].https, each[1].https, each[2].https)
+	var instances []*rig.Instance
+	for _, p := range each {
+		instances = append(instances, rig.Prepare(t, p.yaml()+v.yaml(ca)+bothRoutes))
+	}
+
+	ca.Signal(syscall.SIGSTOP) // so that all three want the certificate at once, however they are scheduled
+	var starts sync.WaitGroup
+	for _, d := range instances {
+		starts.Go(func() { d.Start() })
+	}
+	starts.Wait()
+	ca.Signal(syscall.SIGCONT)
+
+	leaf, root := awaits(t, each[0].https, "app.test", ca.Roots()), instances[0].Must("ca")
+	for i, p := range each {
+		awaits(t, p.https, "inside.test", pool(t, root))
+		if !awaits(t, p.https, "app.test", ca.Roots()).Equal(leaf) || instances[i].Must("ca") != root {
+			t.Errorf("instance %d has another certificate or root", i)
+		}
+	}
+	if ca.Orders() != 1 {
+		t.Errorf("%d orders, want 1", ca.Orders())
+	}
+}
+
+func TestSharedLockOfACrashedInstanceRunsOut(t *testing.T) {
+	t.Parallel()
+	v, p := startValkey(t, "127.0.0.1"), freePorts(t)
+	ca := startCA(t, p, pebble.Options{})
+	ca.Signal(syscall.SIGSTOP)
+	crashed := rig.Drover(t, freePorts(t).yaml()+v.yaml(ca)+appRoute)
+	crashed.Until("the lock", func() bool { return len(v.keys("*.lock")) == 1 })
+	crashed.Kill()
+	ca.Signal(syscall.SIGCONT)
+	rig.Drover(t, p.yaml()+v.yaml(ca)+appRoute)
+	awaits(t, p.https, "app.test", ca.Roots())
+}
+
+func TestClientIPPicksOneNodeOnEveryInstance(t *testing.T) {
+	t.Parallel()
+	a, b, c := node(t, says("a")), node(t, says("b")), node(t, says("c"))
+	var addresses []string
+	for _, nodes := range [][]any{{a, b, c}, {c, a, b}} {
+		d := rig.Drover(t, fmt.Sprintf(`
+listeners: {plain: "127.0.0.1:0"}
+pools: {web: {nodes: [%q, %q, %q], balance: client_ip}}
+routes: [{listen: plain, tls: off, to: "http://web"}]`, nodes...))
+		addresses = append(addresses, d.Addr("plain"))
+	}
+	picked := map[string]bool{}
+	for i := range 40 {
+		from := &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, byte(2+i))}}
+		client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: from.DialContext}}
+		var answers []string
+		for _, address := range addresses {
+			reply, err := client.Get("http://" + address)
+			must(t, err)
+			body, err := io.ReadAll(reply.Body)
+			reply.Body.Close()
+			must(t, err)
+			answers = append(answers, string(body))
+		}
+		if picked[answers[0]] = true; answers[0] != answers[1] {
+			t.Errorf("%v is sent to %v", from.LocalAddr, answers)
+		}
+	}
+	if len(picked) < 2 {
+		t.Errorf("all clients went to %v", picked)
+	}
+}

@@ -1,0 +1,140 @@
+package certs
+
+import (
+	"crypto/x509"
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/drover-lb/drover/test/internal/pebble"
+	"github.com/drover-lb/drover/tls/certs"
+)
+
+var bothRoutes = appRoute + route("inside.test", "internal")
+
+func internalRoots(t *testing.T, s *site) *x509.CertPool {
+	t.Helper()
+	root, err := certs.StoredRoot(s.dir)
+	must(t, err)
+	return pool(t, string(root))
+}
+
+// The instance that the CA reaches does not even have the host, as when a change is rolled out one by one.
+func TestAnyInstanceAnswersAnyChallenge(t *testing.T) {
+	t.Parallel()
+	v, reached := startValkey(t, "127.0.0.1"), freePorts(t)
+	overHTTP, overALPN := pebble.Start(t, pebble.Options{HTTPPort: reached.http}), pebble.Start(t, pebble.Options{TLSPort: reached.https})
+	startSite(t, reached, v.yaml(overHTTP)+"routes:\n"+route("inside.test", "internal"))
+	for _, ca := range []*pebble.CA{overHTTP, overALPN} {
+		orderer := startSite(t, freePorts(t), v.yaml(ca)+appRoute)
+		awaits(t, orderer.https, "app.test", ca.Roots())
+		orderer.stop()
+	}
+	if left := append(v.keys("*challenges"), v.keys("*.lock")...); len(left) > 0 {
+		t.Errorf("left in the store: %v", left)
+	}
+}
+
+func TestMovingToSharedStorageKeepsEverything(t *testing.T) {
+	t.Parallel()
+	v, p := startValkey(t, "127.0.0.1"), freePorts(t)
+	ca := startCA(t, p, pebble.Options{})
+	first := startSite(t, p, ca.YAML()+bothRoutes)
+	leaf, roots := awaits(t, p.https, "app.test", ca.Roots()), internalRoots(t, first)
+	second := startSite(t, freePorts(t), "routes:\n"+route("inside.test", "internal")) // with a root of its own
+
+	first.reload(v.yaml(ca) + bothRoutes)
+	eventually(t, "the store to fill", func() bool { return len(v.keys("*certificate.json")) == 1 && len(v.keys("*root.json")) == 1 })
+	second.reload(v.yaml(ca) + bothRoutes)
+	for _, s := range []*site{first, second, startSite(t, freePorts(t), v.yaml(ca)+bothRoutes)} {
+		awaits(t, s.https, "inside.test", roots)
+		if !awaits(t, s.https, "app.test", ca.Roots()).Equal(leaf) {
+			t.Error("an instance serves another certificate")
+		}
+	}
+	if ca.Issued() != 1 {
+		t.Errorf("%d certificates were issued, want 1", ca.Issued())
+	}
+	eventually(t, "word of the replaced root", func() bool { return strings.Contains(second.log.String(), "root is replaced") })
+	if kept := fmt.Sprint(stored(t, second.dir, "")); !strings.Contains(kept, "root.json.replaced-") {
+		t.Errorf("the replaced root is not among %s", kept)
+	}
+
+	// And back again.
+	second.yaml = ca.YAML() + bothRoutes
+	second.restart()
+	if serves(t, second.https, "inside.test", roots); !serves(t, second.https, "app.test", ca.Roots()).Equal(leaf) {
+		t.Error("leaving shared storage lost the certificate")
+	}
+}
+
+func TestStoreDown(t *testing.T) {
+	t.Parallel()
+	v, p := startValkey(t, "127.0.0.1"), freePorts(t)
+	ca := startCA(t, p, pebble.Options{})
+	s := startSite(t, p, v.yaml(ca)+bothRoutes)
+	leaf := awaits(t, p.https, "app.test", ca.Roots())
+	eventually(t, "the root", func() bool { return !s.Infos()[1].NotAfter.IsZero() })
+	roots := internalRoots(t, s)
+
+	for _, fail := range []func(){func() { v.Signal(syscall.SIGSTOP) }, v.Kill} {
+		fail()
+		s.restart()
+		if serves(t, p.https, "inside.test", roots); !serves(t, p.https, "app.test", ca.Roots()).Equal(leaf) {
+			t.Error("the local copy is not served")
+		}
+		s.fails("shared storage at 127.0.0.1", "fix: ")
+	}
+
+	// An instance with no copy waits, rather than make a root and an order of its own.
+	fresh := startSite(t, freePorts(t), v.yaml(ca)+bothRoutes)
+	eventually(t, "both hosts to fail", func() bool { return fresh.Infos()[0].Error != "" && fresh.Infos()[1].Error != "" })
+	fresh.stop()
+	if made := stored(t, fresh.dir, ".json"); len(made) > 0 {
+		t.Errorf("it made %v", made)
+	}
+
+	v.restart() // empty
+	eventually(t, "the store to be refilled", func() bool { return len(v.keys("*certificate.json")) == 1 && len(v.keys("*root.json")) == 1 })
+	s.recovers()
+	fresh.start()
+	if awaits(t, fresh.https, "inside.test", roots); !awaits(t, fresh.https, "app.test", ca.Roots()).Equal(leaf) || ca.Issued() != 1 {
+		t.Errorf("the refilled store gave another certificate (%d issued)", ca.Issued())
+	}
+	s.hides("s3cret")
+}
+
+func TestRenewsAloneRatherThanExpire(t *testing.T) {
+	t.Parallel()
+	v, p := startValkey(t, "127.0.0.1"), freePorts(t)
+	ca := startCA(t, p, pebble.Options{Validity: 20 * time.Second})
+	s := startSite(t, p, v.yaml(ca)+appRoute)
+	awaits(t, p.https, "app.test", ca.Roots())
+	v.Kill()
+	old := s.Infos()[0].NotAfter
+	eventually(t, "a renewal", func() bool { return s.Infos()[0].NotAfter.After(old) })
+}
+
+func TestStoreRefusalsSayWhy(t *testing.T) {
+	t.Parallel()
+	v := startValkey(t, "127.0.0.1")
+	yaml := func(url, caFile string) string {
+		text := fmt.Sprintf("acme: {directory: 'https://127.0.0.1:1/', storage: %q}\n", url)
+		if caFile != "" {
+			text += fmt.Sprintf("outbound: {ca: %q}\n", caFile)
+		}
+		return text + "routes:\n" + route("inside.test", "internal")
+	}
+	s := startSite(t, freePorts(t), yaml(v.url, ""))
+	s.fails("unknown authority", "outbound.ca")
+	s.reload(yaml(strings.Replace(v.url, "s3cret", "s3cret-not", 1), v.ca.File))
+	s.fails("WRONGPASS", "password in acme.storage")
+	s.reload(yaml(strings.Replace(v.url, "rediss:", "redis:", 1), v.ca.File))
+	s.fails("rediss:// for TLS")
+	s.hides("s3cret")
+	s.reload(yaml(v.url, v.ca.File))
+	s.recovers()
+	serves(t, s.https, "inside.test", internalRoots(t, s))
+}
