@@ -3,11 +3,14 @@ package certs
 import (
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"sync"
 	"syscall"
 	"testing"
+
+	"github.com/gomodule/redigo/redis"
 
 	"github.com/drover-lb/drover/test/internal/pebble"
 	"github.com/drover-lb/drover/test/internal/rig"
@@ -79,6 +82,14 @@ func TestSharedLockOfACrashedInstanceRunsOut(t *testing.T) {
 	ca.Signal(syscall.SIGSTOP)
 	crashed := rig.Drover(t, freePorts(t).yaml()+v.yaml(ca)+appRoute)
 	crashed.Until("the lock", func() bool { return len(v.keys("*.lock")) == 1 })
+	key, last := v.keys("*.lock")[0], int64(math.MaxInt64)
+	crashed.Until("it to extend the lock", func() bool {
+		left, err := redis.Int64(v.do("PTTL", key))
+		must(t, err)
+		extended := last > 0 && left > last
+		last = left
+		return extended
+	})
 	crashed.Kill()
 	ca.Signal(syscall.SIGCONT)
 	rig.Drover(t, p.yaml()+v.yaml(ca)+appRoute)

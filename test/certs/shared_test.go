@@ -108,13 +108,24 @@ func TestStoreDown(t *testing.T) {
 
 func TestRenewsAloneRatherThanExpire(t *testing.T) {
 	t.Parallel()
-	v, p := startValkey(t, "127.0.0.1"), freePorts(t)
-	ca := startCA(t, p, pebble.Options{Validity: 20 * time.Second})
-	s := startSite(t, p, v.yaml(ca)+appRoute)
-	awaits(t, p.https, "app.test", ca.Roots())
-	v.Kill()
-	old := s.Infos()[0].NotAfter
-	eventually(t, "a renewal", func() bool { return s.Infos()[0].NotAfter.After(old) })
+	for name, fail := range map[string]func(*valkey){
+		"down": (*valkey).Kill,
+		"read-only": func(v *valkey) {
+			_, err := v.do("ACL", "SETUSER", "drover", "-@write")
+			must(v.t, err)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			v, p := startValkey(t, "127.0.0.1"), freePorts(t)
+			ca := startCA(t, p, pebble.Options{Validity: 15 * time.Second})
+			s := startSite(t, p, v.yaml(ca)+appRoute)
+			eventually(t, "the certificate in the store", func() bool { return len(v.keys("*certificate.json")) == 1 })
+			fail(v)
+			old := s.Infos()[0].NotAfter
+			eventually(t, "a renewal", func() bool { return s.Infos()[0].NotAfter.After(old) })
+		})
+	}
 }
 
 func TestStoreRefusalsSayWhy(t *testing.T) {

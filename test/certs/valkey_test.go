@@ -40,6 +40,7 @@ tls-auth-clients no
 save ""
 dir %s
 user default off
+user admin on >admin ~* +@all
 user drover on >%s ~drover:* +@connection +@read +@write +@scripting
 `, host, port, leaf.CertFile, leaf.KeyFile, t.TempDir(), valkeyPassword))
 	v.restart()
@@ -52,12 +53,19 @@ func (v *valkey) restart() {
 	v.Until("it to listen", func() bool { return strings.Contains(v.Log(), "Ready to accept connections") })
 }
 
-func (v *valkey) keys(pattern string) []string {
+func (v *valkey) do(command string, args ...any) (any, error) {
 	v.t.Helper()
 	conn, err := redis.DialURL(v.url, redis.DialTLSConfig(&tls.Config{RootCAs: v.ca.Pool()}))
 	must(v.t, err)
 	defer conn.Close()
-	keys, err := redis.Strings(conn.Do("KEYS", pattern))
+	_, err = conn.Do("AUTH", "admin", "admin")
+	must(v.t, err)
+	return conn.Do(command, args...)
+}
+
+func (v *valkey) keys(pattern string) []string {
+	v.t.Helper()
+	keys, err := redis.Strings(v.do("KEYS", pattern))
 	must(v.t, err)
 	return keys
 }

@@ -2,6 +2,7 @@ package certs
 
 import (
 	"context"
+	"crypto/tls"
 	"time"
 
 	"golang.org/x/crypto/ocsp"
@@ -17,11 +18,17 @@ const (
 
 // advice is what the CA has said about a certificate since it issued it.
 type advice struct {
-	about    *issued
-	next     time.Time // when to ask again
-	renewAt  time.Time // zero unless it gave renewal information (RFC 9773)
-	revoked  bool
-	stapleTo time.Time // when the staple being served runs out
+	about   *issued
+	next    time.Time // when to ask again
+	renewAt time.Time // zero unless it gave renewal information (RFC 9773)
+	revoked bool
+}
+
+// A staple is a certificate together with an OCSP answer that it is good.
+type staple struct {
+	about *tls.Certificate
+	cert  tls.Certificate
+	until time.Time
 }
 
 // renewal is zero if there is no advice about held.
@@ -41,10 +48,6 @@ func (o *ordered) consult(ctx context.Context, held *issued) {
 	if a.about != held {
 		*a = advice{about: held}
 	}
-	if !a.stapleTo.IsZero() && now.Add(2*storePoll).After(a.stapleTo) {
-		o.served.Store(held.cert) // clients refuse an old staple, and do without a missing one
-		a.stapleTo = time.Time{}
-	}
 	if now.Before(a.next) {
 		return
 	}
@@ -60,12 +63,12 @@ func (o *ordered) consult(ctx context.Context, held *issued) {
 	case status == nil:
 	case status.Status == ocsp.Revoked:
 		a.revoked = true
-		o.served.Store(held.cert)
+		o.staple.Store(nil)
 		o.log.Warn("the CA has revoked the certificate, so it will be replaced")
 	case status.Status == ocsp.Good:
-		stapled := *held.cert
-		stapled.OCSPStaple, a.stapleTo = status.Raw, status.NextUpdate
-		o.served.Store(&stapled)
+		s := &staple{about: held.cert, cert: *held.cert, until: status.NextUpdate}
+		s.cert.OCSPStaple = status.Raw
+		o.staple.Store(s)
 		a.next = now.Add(min(advicePoll, status.NextUpdate.Sub(now)/2))
 	}
 

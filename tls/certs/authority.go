@@ -86,7 +86,7 @@ func (a *authority) refresh(ctx context.Context, st *store.Store, now time.Time)
 	if record != nil {
 		err = errors.Join(err, a.renew(old, record, now))
 	}
-	if !errors.Is(ctx.Err(), context.Canceled) && a.trouble.set(err) && err != nil {
+	if !errors.Is(ctx.Err(), context.Canceled) && a.trouble.set(err) == "" && err != nil {
 		a.log.Warn("the internal CA has a fault", "serving", record != nil, "error", err)
 	}
 	return err

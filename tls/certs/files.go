@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -27,13 +28,12 @@ func (p paths) stamp() (s stamp) {
 }
 
 func (s stamp) equal(other stamp) bool {
-	for i, a := range s {
-		b := other[i]
-		if (a == nil) != (b == nil) || a != nil && !(os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime())) {
-			return false
+	return slices.EqualFunc(s[:], other[:], func(a, b os.FileInfo) bool {
+		if a == nil || b == nil {
+			return a == b
 		}
-	}
-	return true
+		return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime())
+	})
 }
 
 // A filePair is a certificate that something else renews.
@@ -84,8 +84,12 @@ func (f *filePair) adopt(cert *tls.Certificate) error {
 func watchFiles(ctx context.Context, pairs map[paths]*filePair) {
 	for pause(ctx, filePoll) {
 		for _, f := range pairs {
-			if err := f.poll(); !errors.Is(err, errChanging) && f.trouble.set(err) && err != nil {
-				f.log.Warn("certificate files cannot be used; the last good pair is still served", "file", f.cert, "error", err)
+			err := f.poll()
+			if errors.Is(err, errChanging) {
+				continue
+			}
+			if was := f.trouble.set(err); err != nil && was != err.Error() {
+				f.log.Warn("certificate files have a fault; the last pair that loaded is served", "file", f.cert, "error", err)
 			}
 		}
 	}

@@ -147,6 +147,21 @@ func TestCloseEndsAnOrderAtASilentCA(t *testing.T) {
 	}
 }
 
+func TestOldStapleIsNotServed(t *testing.T) {
+	o, cert := new(ordered), new(tls.Certificate)
+	o.served.Store(cert)
+	for _, c := range []struct {
+		about *tls.Certificate
+		left  time.Duration
+		want  bool
+	}{{cert, time.Hour, true}, {cert, -time.Second, false}, {new(tls.Certificate), time.Hour, false}} {
+		o.staple.Store(&staple{c.about, tls.Certificate{OCSPStaple: []byte("good")}, time.Now().Add(c.left)})
+		if got, _ := o.certificate(nil); (got.OCSPStaple != nil) != c.want {
+			t.Errorf("%+v: served the staple %q", c, got.OCSPStaple)
+		}
+	}
+}
+
 func TestBackoff(t *testing.T) {
 	refused, unreachable := &order.Failure{Counted: true}, errors.New("no route")
 	attempts := 0
@@ -154,7 +169,7 @@ func TestBackoff(t *testing.T) {
 		spent += backoff(refused, attempts, nil)
 	}
 	if attempts > 5 {
-		t.Errorf("%d refused orders in the first hour, where Let's Encrypt allows 5", attempts)
+		t.Errorf("%d refused orders in the first hour, want 5 at most", attempts)
 	}
 	now := time.Now()
 	brief := &issued{created: now, cert: &tls.Certificate{Leaf: &x509.Certificate{NotAfter: now.Add(time.Hour)}}}

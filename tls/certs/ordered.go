@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	storePoll = time.Minute // also bounds every wait, as timers stand still while a machine sleeps
-	lockPoll  = time.Second // while another has the lock, or the first certificate waits for the storage
+	storePoll   = time.Minute // also bounds every wait, as timers stand still while a machine sleeps
+	troublePoll = 10 * time.Second
+	lockPoll    = time.Second // while another has the lock, or the first certificate waits for the storage
 )
 
 // ordered is a host whose certificate comes from an ACME CA. One goroutine, run, keeps it current.
@@ -26,6 +27,7 @@ type ordered struct {
 	log     *slog.Logger
 	served  atomic.Pointer[tls.Certificate] // may be from an earlier source
 	held    atomic.Pointer[issued]          // nil until this CA has issued one
+	staple  atomic.Pointer[staple]
 	trouble trouble
 	retry   chan struct{}
 	stop    context.CancelFunc
@@ -49,6 +51,7 @@ func openOrdered(ctx context.Context, name string, at *office, before *ordered, 
 	if before != nil && before.key() == o.key() {
 		o.held.Store(before.held.Load())
 		o.served.Store(before.served.Load())
+		o.staple.Store(before.staple.Load())
 	}
 	// Errors are left to run, which reads the storage again at once.
 	if _ = o.sync(ctx, at.store.Alone()); o.held.Load() == nil || o.expired() {
@@ -65,10 +68,15 @@ func (o *ordered) expired() bool {
 }
 
 func (o *ordered) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	if cert := o.served.Load(); cert != nil {
-		return cert, nil
+	cert := o.served.Load()
+	if cert == nil {
+		return nil, fmt.Errorf("the certificate for %s has not been issued yet", o.name)
 	}
-	return nil, fmt.Errorf("the certificate for %s has not been issued yet", o.name)
+	// Clients refuse an old staple, and do without a missing one.
+	if s := o.staple.Load(); s != nil && s.about == cert && time.Now().Before(s.until) {
+		return &s.cert, nil
+	}
+	return cert, nil
 }
 
 func (o *ordered) info() Info { return describe(o.served.Load(), &o.trouble) }
@@ -87,7 +95,7 @@ func (o *ordered) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if o.trouble.set(err) && err != nil && o.failure == nil {
+		if was := o.trouble.set(err); was == "" && err != nil && o.failure == nil {
 			o.log.Warn("certificate storage fails", "serving", o.served.Load() != nil, "error", err)
 		}
 		select {
@@ -109,21 +117,28 @@ func (o *ordered) tend(ctx context.Context) (time.Duration, error) {
 		o.failure, o.failures, o.retryAt = nil, 0, time.Time{}
 		o.consult(ctx, held)
 		if storageErr != nil {
-			return min(time.Until(o.due(held)), storePoll/6), storageErr
+			return min(time.Until(o.due(held)), troublePoll), storageErr
 		}
 		return time.Until(o.due(held)), nil
 	}
-	if errors.Is(storageErr, store.ErrShared) {
-		// Without the lock every instance orders its own. That is better only than expiry.
-		if held == nil || time.Until(held.cert.Leaf.NotAfter) > held.life()/6 {
-			return lockPoll, storageErr
-		}
-		st = st.Alone()
-	}
 	if wait := time.Until(o.retryAt); wait > 0 {
-		return min(wait, storePoll/6), o.failure // meanwhile another instance may succeed
+		return min(wait, troublePoll), o.failure // meanwhile another instance may succeed
 	}
-	switch err := o.order(ctx, st); {
+	err := storageErr
+	if !errors.Is(err, store.ErrShared) {
+		err = o.order(ctx, st)
+	}
+	if errors.Is(err, store.ErrShared) {
+		if held == nil {
+			return lockPoll, err
+		}
+		// Without the lock every instance orders its own. That is better only than expiry.
+		if wait := time.Until(held.cert.Leaf.NotAfter) - held.life()/6; wait > 0 {
+			return min(wait, troublePoll), err
+		}
+		err = o.order(ctx, st.Alone())
+	}
+	switch {
 	case errors.Is(err, store.ErrBusy):
 		return lockPoll, o.failure
 	case err != nil && ctx.Err() == nil:
@@ -151,7 +166,7 @@ func (o *ordered) due(held *issued) time.Time {
 func backoff(err error, failures int, held *issued) time.Duration {
 	wait := min(2*time.Second<<min(failures, 10), 5*time.Minute)
 	if f, ok := errors.AsType[*order.Failure](err); ok && f.Counted {
-		// Let's Encrypt allows five failed validations an hour.
+		// CAs allow only a few failed validations an hour.
 		wait = min(15*time.Second<<(2*min(failures, 10)), time.Hour)
 	}
 	if held != nil {

@@ -19,15 +19,15 @@ type source interface {
 // A trouble is why a source's upkeep fails at present. Its zero value is none.
 type trouble struct{ text atomic.Pointer[string] }
 
-// set reports whether err differs from the last, so that a lasting fault is logged once.
-func (t *trouble) set(err error) (changed bool) {
+// set returns what it was before, so that a lasting fault is logged once.
+func (t *trouble) set(err error) (was string) {
 	text := ""
 	if err != nil {
 		text = err.Error()
 	}
-	changed = text != t.String()
+	was = t.String()
 	t.text.Store(&text)
-	return changed
+	return was
 }
 
 func (t *trouble) String() string {

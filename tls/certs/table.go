@@ -140,9 +140,10 @@ func (m *Manager) source(ctx context.Context, t, old *table, u use) (_ source, e
 		if o == nil || t.office != old.office {
 			o = openOrdered(ctx, u.host, t.office, o, m.log)
 			if before := old.hosts[u.host]; before != nil && o.served.Load() == nil {
-				// Until the CA delivers, what the host had is better than nothing.
-				cert, _ := before.certificate(new(tls.ClientHelloInfo))
-				o.served.Store(cert)
+				// Until the CA delivers, what the host had is better than nothing. A staple would go stale.
+				if cert, err := before.certificate(new(tls.ClientHelloInfo)); err == nil {
+					o.served.Store(&tls.Certificate{Certificate: cert.Certificate, PrivateKey: cert.PrivateKey, Leaf: cert.Leaf})
+				}
 			}
 		}
 		t.ordered[u.host] = o

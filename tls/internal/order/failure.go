@@ -43,7 +43,7 @@ func (ca CA) explain(name string, registered bool, err error) *Failure {
 		f.Fix, f.Counted = ca.remedy(name, registered, problem), true
 	} else if request, ok := errors.AsType[*url.Error](err); ok && f.Fix == "" {
 		f.Cause = fmt.Sprintf("cannot reach %s: %v", request.URL, request.Err)
-		f.Fix = "check acme.directory, and set outbound.proxy if this machine needs one"
+		f.Fix = "check that address, and outbound.proxy if this machine needs a proxy"
 		if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 			f.Fix = "put the root of that server's certificate in outbound.ca"
 		}
