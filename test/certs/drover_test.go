@@ -133,6 +133,18 @@ func TestKillWhileOrdering(t *testing.T) {
 	awaits(t, p.https, "app.test", ca.Roots())
 }
 
+func TestUpgradeWhileOrdering(t *testing.T) {
+	t.Parallel()
+	p := freePorts(t)
+	ca := startCA(t, p, pebble.Options{})
+	ca.Signal(syscall.SIGSTOP)
+	d := rig.Drover(t, p.yaml()+ca.YAML()+appRoute)
+	d.Until("the lock", func() bool { return len(stored(t, d.StateDir, "certificate.json.lock")) > 0 })
+	d.Must("upgrade")
+	ca.Signal(syscall.SIGCONT)
+	awaits(t, p.https, "app.test", ca.Roots())
+}
+
 func TestChallengesOfNodesReachThem(t *testing.T) {
 	t.Parallel()
 	own := testkit.NewCA(t)

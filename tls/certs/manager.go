@@ -20,6 +20,9 @@ import (
 	"github.com/drover-lb/drover/config"
 )
 
+// A query to a silent name server cannot be cancelled, and must not hold up a stop.
+const closeWait = 3 * time.Second
+
 // Options are what a Manager keeps for life.
 type Options struct {
 	StateDir string
@@ -103,14 +106,25 @@ func (m *Manager) Infos() []Info {
 	return infos
 }
 
-// Close gives up the orders in progress and waits for the Manager's goroutines. certmagic's rate
-// limiter, which the first order starts, lasts as long as the process. Certificate keeps answering.
+// Close gives up the orders in progress and waits up to 3 s for the Manager's goroutines. certmagic's
+// rate limiter, which the first order starts, lasts as long as the process. Certificate keeps answering.
 func (m *Manager) Close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.ctx.Err() != nil {
+		return
+	}
 	m.cancel()
-	m.workers.Wait()
-	if t := m.table.Load(); t.office != nil {
-		t.office.store.Close()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		m.workers.Wait()
+		if t := m.table.Load(); t.office != nil {
+			t.office.store.Close()
+		}
+	}()
+	select {
+	case <-done:
+	case <-time.After(closeWait):
 	}
 }
