@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -20,7 +21,7 @@ func caCommand() *cobra.Command {
 		Short: "Print the internal CA's root certificate",
 		Long: `Print the root certificate, as PEM, that clients of "tls: internal" hosts must trust.
 If there is no root yet it is made, so Rancher can be given it before drover first runs.`,
-		Example: `  drover ca > cacerts.pem
+		Example: `  sudo drover ca > cacerts.pem
   kubectl -n cattle-system create secret generic tls-ca --from-file=cacerts.pem`,
 		Args: cobra.NoArgs,
 	}
@@ -60,23 +61,40 @@ func findRoot(cmd *cobra.Command, where *locator) (root []byte, dir string, err 
 	} else if err != nil {
 		return nil, "", err
 	}
+	restore, err := actAsOwner(cfg.StateDir)
+	if err != nil && root != nil {
+		return root, dir, nil
+	} else if err != nil {
+		return nil, "", err
+	}
 	root, err = certs.Root(cmd.Context(), cfg) // shared storage has the last word
-	return root, cfg.StateDir, err
+	return root, cfg.StateDir, errors.Join(err, restore())
 }
 
-// rootConfig loads the file, if this user may write to its state folder without locking drover out.
-func rootConfig(cmd *cobra.Command, where *locator, dir string) (*config.Config, error) {
+// rootConfig loads the file, unless its state folder may not be the running drover's. first is the likeliest one.
+func rootConfig(cmd *cobra.Command, where *locator, first string) (*config.Config, error) {
 	if _, err := os.Stat(*where.file); err != nil || cmd.Flags().Changed("state-dir") {
-		return nil, fmt.Errorf("there is no internal CA in %s\n  fix: start drover with a \"tls: internal\" route, or give its configuration with -c to have the CA made now", dir)
+		return nil, fmt.Errorf("there is no internal CA in %s\n  fix: start drover with a \"tls: internal\" route, or give its configuration with -c to have the CA made now", first)
 	}
 	cfg, err := config.Load(*where.file)
-	if err != nil {
-		return nil, err
+	if err == nil && filepath.Clean(*where.file) == defaultConfigFile && cfg.StateDir != first {
+		return nil, fmt.Errorf("there is no internal CA in %s, and this user's would be made in %s\n  fix: run this as root, or set state_dir", first, cfg.StateDir)
 	}
-	if info, err := os.Stat(cfg.StateDir); err == nil {
-		if owner := info.Sys().(*syscall.Stat_t).Uid; int(owner) != os.Geteuid() {
-			return nil, fmt.Errorf("there is no internal CA in %s yet, and the folder is another user's\n  fix: run this as that user: sudo -u '#%d' drover ca", cfg.StateDir, owner)
-		}
+	return cfg, err
+}
+
+// actAsOwner keeps root from leaving files in dir that the service's user cannot read.
+func actAsOwner(dir string) (restore func() error, err error) {
+	uid, gid := os.Geteuid(), os.Getegid()
+	info, err := os.Stat(dir)
+	if err != nil || int(info.Sys().(*syscall.Stat_t).Uid) == uid {
+		return func() error { return nil }, nil // systemd hands a new folder to the service when it starts
 	}
-	return cfg, nil
+	owner := info.Sys().(*syscall.Stat_t)
+	restore = func() error { return errors.Join(syscall.Seteuid(uid), syscall.Setegid(gid)) }
+	if err := errors.Join(syscall.Setegid(int(owner.Gid)), syscall.Seteuid(int(owner.Uid))); err != nil {
+		_ = restore() // it fails where there was nothing to undo
+		return nil, fmt.Errorf("there is no internal CA in %s yet, and the folder is another user's\n  fix: run this as root", dir)
+	}
+	return restore, nil
 }

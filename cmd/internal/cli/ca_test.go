@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -31,18 +33,17 @@ func TestCAPrintsOneRoot(t *testing.T) {
 	}
 
 	write("routes: [{host: a.test, redirect: 'https://b.test', tls: internal}]")
-	if os.Geteuid() == 0 {
-		if err := os.Mkdir(state, 0o700); err != nil || os.Chown(state, 65534, 65534) != nil {
-			t.Fatal("cannot give the folder away", err)
-		}
-		if _, message := ca(1, "-c", file); !strings.Contains(message, "another user's") {
-			t.Errorf("in another user's folder: %s", message)
-		}
-		if err := os.Remove(state); err != nil {
-			t.Fatalf("it wrote to another user's folder: %v", err)
+	owner := os.Geteuid()
+	if owner == 0 { // as with the packages, the folder is the service's
+		owner = 65534
+		if err := errors.Join(os.Mkdir(state, 0o700), os.Chown(state, owner, owner), os.Chmod(dir, 0o755), os.Chmod(filepath.Dir(dir), 0o755)); err != nil {
+			t.Fatal(err)
 		}
 	}
 	first, _ := ca(0, "-c", file)
+	if info, err := os.Stat(filepath.Join(state, "certs", "internal", "root.json")); err != nil || int(info.Sys().(*syscall.Stat_t).Uid) != owner {
+		t.Errorf("the root does not belong to the folder's owner (%v)", err)
+	}
 	block, rest := pem.Decode([]byte(first))
 	if block == nil || len(rest) > 0 {
 		t.Fatalf("want one PEM block and nothing else, got %q", first)

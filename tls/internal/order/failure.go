@@ -63,7 +63,7 @@ func (ca CA) remedy(name string, registered bool, problem acme.Problem) string {
 		return "wait: drover keeps trying"
 	case problem.Type == acme.ProblemTypeCAA:
 		return "allow this CA in the CAA records of " + name
-	case problem.Type == acme.ProblemTypeRejectedIdentifier:
+	case problem.Type == acme.ProblemTypeRejectedIdentifier, registered && !validating && problem.Type == acme.ProblemTypeMalformed:
 		return `use a name that this CA issues for, or "tls: internal"`
 	case !registered:
 		return "check acme.email, and set acme.eab as the CA gave it if the CA needs that"
