@@ -32,7 +32,9 @@ func (s *Server) windDown() {
 	grace := time.Duration(s.grace.Load())
 	deadline, over := time.Now().Add(grace), max(grace-lastClose, grace/2)
 	tell := func(ctx context.Context, c *control.Client) error { return c.Stop(ctx, grace) }
-	s.elders.Each(tell)
+	if inCharge { // an old process that is stopped by itself takes no other with it
+		s.elders.Each(tell)
+	}
 	s.certs.Close() // first, or an order in progress could bind a port that has been let go
 	for _, socket := range *s.sockets.Load() {
 		if socket.Name != "" {
