@@ -140,12 +140,18 @@ func drainEvenly(s *site, fleet *standin.Fleet, node *standin.Node) {
 func cutOff(s *site, fleet *standin.Fleet, ns *rig.Namespace, node *standin.Node) {
 	t, held, before := s.t, fleet.Spread()[node.Name], len(fleet.Losses())
 	ns.Cut()
-	took := await(t, 25*time.Second, "the vanished node's agents to be back on others", func() bool {
+	cut := time.Now()
+	took := await(t, time.Minute, "the vanished node's agents to be back on others", func() bool {
 		spread := fleet.Spread()
 		return spread[node.Name] == 0 && spread[""] == 0
 	})
-	if lost := len(fleet.Losses()) - before; lost != held || held < fleetSize/5 {
-		t.Errorf("the vanished node held %d tunnels, and %d were lost", held, lost)
+	lost := fleet.Losses()[before:]
+	if len(lost) != held || held < fleetSize/5 {
+		t.Fatalf("the vanished node held %d tunnels, and %d were lost", held, len(lost))
 	}
-	t.Logf("the vanished node's %d agents were back after %v", held, took)
+	closed := lost[held-1].At.Sub(cut).Round(time.Millisecond)
+	t.Logf("the vanished node's %d tunnels were closed after %v, and its agents were back after %v", held, closed, took)
+	if closed > 10*time.Second || took > 25*time.Second {
+		t.Error("that is over the 10 s and 25 s that are promised")
+	}
 }

@@ -80,14 +80,16 @@ pools:
     nodes: [%[5]s]
     health: {url: "http://ended.test:%[6]d/ping", body: pong}
     rebalance: {paths: [/v3/connect], ports: [%[7]d]}
+    upstream_tls: {ca: %[11]q, server_name: passed.test}
 routes:
   - {host: ended.test, to: "http://rancher:%[6]d", tls: {cert: %[8]q, key: %[9]q}}
+  - {host: ended.test, path: /echo/tls, to: "https://rancher:%[7]d"}
   - {host: passed.test, to: "tcp://rancher:%[7]d"}
   - {host: plain.test, to: "http://rancher:%[6]d", tls: off}
   - {listen: tcp, to: "tcp://rancher:%[6]d"}
   - {listen: tls, to: "tcp://rancher:%[6]d", tls: {cert: %[8]q, key: %[9]q}}
 %[10]s`, s.listen["https"], s.listen["http"], s.listen["tcp"], s.listen["tls"],
-		strings.Join(ips, ", "), s.httpPort, s.tlsPort, s.cert.CertFile, s.cert.KeyFile, routes)
+		strings.Join(ips, ", "), s.httpPort, s.tlsPort, s.cert.CertFile, s.cert.KeyFile, routes, s.ca.File)
 }
 
 func (s *site) client() *http.Client { return standin.Client(s.t, s.listen["https"], s.ca.Pool()) }

@@ -22,13 +22,15 @@ import (
 // echoes opens one tunnel of every kind to a node's /echo.
 func (s *site) echoes() map[string]net.Conn {
 	return map[string]net.Conn{
-		"plain TCP":            s.upgradeTo(s.dial("tcp", ""), "any.test"),
-		"TCP with TLS ended":   s.upgradeTo(s.dial("tls", "ended.test"), "any.test"),
-		"TLS passed through":   s.upgradeTo(s.dial("https", "passed.test"), "passed.test"),
-		"SPDY over HTTP":       s.upgradeTo(s.dial("http", ""), "plain.test"),
-		"SPDY over HTTPS":      s.upgradeTo(s.dial("https", "ended.test"), "ended.test"),
-		"websocket over HTTP":  s.websocketTo("http", "http://plain.test/echo"),
-		"websocket over HTTPS": s.websocketTo("https", ended+"/echo"),
+		"plain TCP":                        s.upgradeTo(s.dial("tcp", ""), "any.test"),
+		"TCP with TLS ended":               s.upgradeTo(s.dial("tls", "ended.test"), "any.test"),
+		"TLS passed through":               s.upgradeTo(s.dial("https", "passed.test"), "passed.test"),
+		"SPDY over HTTP":                   s.upgradeTo(s.dial("http", ""), "plain.test"),
+		"SPDY over HTTPS":                  s.upgradeTo(s.dial("https", "ended.test"), "ended.test"),
+		"websocket over HTTP":              s.websocketTo(standin.Client(s.t, s.listen["http"], nil), "http://plain.test/echo/"),
+		"websocket over HTTPS":             s.websocketTo(s.client(), ended+"/echo/"),
+		"websocket over HTTP/2":            s.websocketTo(standin.ConnectClient(s.t, s.listen["https"], s.ca.Pool()), ended+"/echo/"),
+		"websocket with TLS on both sides": s.websocketTo(s.client(), ended+"/echo/tls"),
 	}
 }
 
@@ -46,7 +48,7 @@ func (s *site) dial(listener, serverName string) net.Conn {
 }
 
 func (s *site) upgradeTo(conn net.Conn, host string) net.Conn {
-	fmt.Fprintf(conn, "POST /echo HTTP/1.1\r\nHost: %s\r\nConnection: Upgrade\r\nUpgrade: SPDY/3.1\r\nContent-Length: 0\r\n\r\n", host)
+	fmt.Fprintf(conn, "POST /echo/ HTTP/1.1\r\nHost: %s\r\nConnection: Upgrade\r\nUpgrade: SPDY/3.1\r\nContent-Length: 0\r\n\r\n", host)
 	// The node sends nothing more until it is spoken to, so the reader's buffer takes only the reply.
 	resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
 	if err != nil || resp.StatusCode != http.StatusSwitchingProtocols {
@@ -55,8 +57,7 @@ func (s *site) upgradeTo(conn net.Conn, host string) net.Conn {
 	return conn
 }
 
-func (s *site) websocketTo(listener, url string) net.Conn {
-	client := standin.Client(s.t, s.listen[listener], s.ca.Pool())
+func (s *site) websocketTo(client *http.Client, url string) net.Conn {
 	conn, _, err := websocket.Dial(s.t.Context(), url, &websocket.DialOptions{HTTPClient: client})
 	if err != nil {
 		s.t.Fatal(err)

@@ -21,7 +21,7 @@ one carries on. The old one stays while it does the TLS of open tunnels, or unti
 	}
 	where := locatorFlags(cmd)
 	var over time.Duration
-	durationFlag(cmd, &over, "over", 0, "close what the old process still holds, evenly over this time (default: never)")
+	durationFlag(cmd, &over, "over", 0, "close what old processes still hold, evenly over this time (default: never)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		client, old, err := where.connect(cmd)
 		if err != nil {

@@ -22,7 +22,7 @@ import (
 //
 //	/ping        "pong", or 504 while it is Failing
 //	/v3/connect  an agent's websocket; also at /shell, which nobody would list for rebalancing
-//	/echo        a websocket, or any other upgrade, that returns what it gets
+//	/echo/…      a websocket, or any other upgrade, that returns what it gets
 //	/hold        its name, once Release has been called
 //	/watch       a line every 50 ms, for ever
 //	/            its name, then the request's body
@@ -50,7 +50,7 @@ func NewNode(t testing.TB, name string) *Node {
 	mux.HandleFunc("/ping", n.ping)
 	mux.HandleFunc("/v3/connect", n.agent)
 	mux.HandleFunc("/shell", n.agent)
-	mux.HandleFunc("/echo", n.echo)
+	mux.HandleFunc("/echo/", n.echo)
 	mux.HandleFunc("/hold", n.hold)
 	mux.HandleFunc("/watch", n.watch)
 	// Checks that only connect would fill the log with handshake errors.
