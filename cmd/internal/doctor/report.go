@@ -27,6 +27,9 @@ type Finding struct {
 	Fix     string   `json:"fix,omitempty"`
 }
 
+// itself stands last among a finding's nodes, if the running drover's listener gave that result too.
+const itself = "drover"
+
 // Line says in one line what was found, and where.
 func (f Finding) Line() string {
 	if len(f.Nodes) == 0 {
@@ -157,6 +160,9 @@ func (f *findings) report(running bool) Report {
 	r := Report{Healthy: true, Running: running, Findings: []Finding{}}
 	for k, nodes := range f.nodes {
 		slices.SortFunc(nodes, natural)
+		if slices.Contains(nodes, itself) {
+			nodes = append(slices.DeleteFunc(nodes, func(node string) bool { return node == itself }), itself)
+		}
 		r.Findings = append(r.Findings, Finding{Level: k.level, Test: k.test, Subject: k.subject, Nodes: slices.Compact(nodes), Cause: k.cause, Fix: k.fix})
 		r.Healthy = r.Healthy && k.level != Fault
 	}

@@ -114,7 +114,7 @@ type call struct {
 
 func (e *exam) of(c *call, test Test) topic {
 	if c.member == nil {
-		return topic{to: &e.findings, test: test, subject: c.subject(), node: "drover"}
+		return topic{to: &e.findings, test: test, subject: c.subject(), node: itself}
 	}
 	return e.on(c.member, test, c.subject())
 }
