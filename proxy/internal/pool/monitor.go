@@ -124,7 +124,7 @@ func (m *monitor) record(r probe.Result, start, heard time.Time) {
 		changed = e.judge() || changed
 	}
 	if changed {
-		p.publish()
+		p.publishSoon()
 	}
 
 	if !r.Outcome.Unreachable() {

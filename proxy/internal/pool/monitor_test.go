@@ -238,6 +238,17 @@ func TestVanishedNodeLosesItsSilentLeasesWithinTenSeconds(t *testing.T) {
 	}
 }
 
+func TestNodeThatVanishesWhileLeavingIsNotWaitedFor(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		s.load(file(web(nodeA, nodeB)))
+		all := s.tunnels(0, 100, TCP, "")
+		s.answer(probe.Dropped, nodeA)
+		s.load(file(web(nodeB)))
+		pass(10 * time.Second)
+		wantEnded(t, on(nodeA, all), 50)
+	})
+}
+
 func TestNodeThatAnswersKeepsItsLeases(t *testing.T) {
 	for _, outcome := range []probe.Outcome{probe.Failed, probe.Refused} {
 		simulate(t, func(t *testing.T, s *site) {

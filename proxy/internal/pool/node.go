@@ -75,12 +75,19 @@ func (n *node) depart() {
 	w := newWindow(leaveOver)
 	w.total = n.load()
 	n.leave.Store(w)
-	n.arrange(nil)
 	n.empty(byLeaving, w)
+	n.letGo()
 	if !n.fresh {
 		n.pool.journal.node(n, levelNews, "node left the pool", "open", w.total)
 	}
 	n.fresh = false
+}
+
+// letGo stops checking a node that has left, once it is empty. Until then it may still vanish.
+func (n *node) letGo() {
+	if !n.member() && n.load() == 0 {
+		n.arrange(nil)
+	}
 }
 
 // empty schedules the end of all that the node holds.

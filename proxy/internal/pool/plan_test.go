@@ -98,7 +98,7 @@ func TestNodeThatLeavesIsDrained(t *testing.T) {
 		wantEven(t, on(nodeA, all), Drained, start, leaveOver, 2)
 		wantEnded(t, all, 200)
 		s.wantState(nodeA, "absent")
-		if len(s.probed(nodeA+":443")) != 1 {
+		if starts := s.probed(nodeA + ":443"); starts[len(starts)-1].Sub(start) > leaveOver+tick {
 			t.Error("it is still being checked")
 		}
 		s.Set.mu.Lock()

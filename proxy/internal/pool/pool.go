@@ -25,6 +25,8 @@ type pool struct {
 	names     map[string]*name
 	discovery *discovery
 	heard     time.Time // the start of the latest check that any node answered
+	published time.Time
+	stale     bool // a publish is due
 	journal   journal
 }
 
@@ -171,10 +173,31 @@ func (p *pool) add(addr netip.AddrPort) *node {
 
 // publish shows requests what has changed.
 func (p *pool) publish() {
+	p.published, p.stale = time.Now(), false
 	for _, g := range p.groups {
 		g.publish()
 	}
 	p.set.noteChecked()
+}
+
+// publishSoon is publish for a check's result. A view costs time for each node, so when
+// hundreds change at once, those within a few milliseconds share one.
+func (p *pool) publishSoon() {
+	const perNode = 20 * time.Microsecond
+	wait := time.Duration(len(p.nodes))*perNode - time.Since(p.published)
+	switch {
+	case len(p.nodes) <= crowd || wait <= 0:
+		p.publish()
+	case !p.stale:
+		p.stale = true
+		time.AfterFunc(wait, func() {
+			p.set.mu.Lock()
+			defer p.set.mu.Unlock()
+			if p.stale && !p.set.closed() {
+				p.publish()
+			}
+		})
+	}
 }
 
 // awaitsSource reports whether DNS or discovery has yet to say who is in the pool.
@@ -194,12 +217,13 @@ func (p *pool) undecided() bool {
 			return true
 		}
 	}
-	return p.awaitsSource()
+	return p.stale || p.awaitsSource()
 }
 
 // prune forgets the nodes and ports that are out of use and empty.
 func (p *pool) prune(now time.Time) {
 	p.nodes = slices.DeleteFunc(p.nodes, func(n *node) bool {
+		n.letGo()
 		n.pruneEndpoints(now)
 		gone := !n.member() && len(n.endpoints) == 0
 		if gone {

@@ -14,6 +14,9 @@ func (s *Set) Status() []status.Pool {
 	defer s.mu.Unlock()
 	pools := make([]status.Pool, 0, len(s.pools))
 	for _, p := range s.pools {
+		if p.stale {
+			p.publish() // so that status never runs ahead of requests
+		}
 		if ps := p.status(); p.layout != nil || len(ps.Nodes) > 0 {
 			pools = append(pools, ps)
 		}

@@ -76,6 +76,7 @@ func TestLeastConnKeepsLoadsEven(t *testing.T) {
 			p := many(nodes)
 			p.Nodes[0].Weight = 2
 			s.load(file(p))
+			<-s.Checked()
 			all := s.tunnels(0, 40*(nodes+1), TCP, "")
 			for _, n := range p.Nodes {
 				if got := float64(len(on(n.Host, all))) / float64(40*n.Weight); got < 1-slack || got > 1+slack {
@@ -285,5 +286,16 @@ func BenchmarkAcquire(b *testing.B) {
 				})
 			})
 		}
+	}
+}
+
+// BenchmarkFirstChecks times a start, from the plan to the last first result, without the network.
+func BenchmarkFirstChecks(b *testing.B) {
+	for _, nodes := range []int{30, 300, 3000} {
+		b.Run(fmt.Sprintf("nodes=%d", nodes), func(b *testing.B) {
+			for b.Loop() {
+				ready(b, config.LeastConn, nodes).Close()
+			}
+		})
 	}
 }
