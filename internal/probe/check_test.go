@@ -190,17 +190,13 @@ func TestVerification(t *testing.T) {
 }
 
 func TestTLSCheckOfAPlainPort(t *testing.T) {
-	server := httptest.NewServer(http.NotFoundHandler())
-	defer server.Close()
-	check := httpCheck(server.Listener.Addr().(*net.TCPAddr).AddrPort())
+	check := httpCheck(node(t, func(conn net.Conn) {
+		_, _ = io.WriteString(conn, "HTTP/1.1 400 Bad Request\r\n\r\n")
+		_, _ = io.Copy(io.Discard, conn)
+	}))
 	check.Scheme, check.TLS = config.HTTPS, &TLS{Traffic: &tls.Config{}}
-	// The server may refuse the hello at once, or wait for the end of its "line".
-	check.Timeout = 2 * time.Second
-	if got := check.Run(t.Context()); got.Outcome == Passed {
+	if got := check.Run(t.Context()); !strings.HasSuffix(got.Reason, "failed: the node does not speak TLS there") {
 		t.Errorf("%+v", got)
-	}
-	if got := check.cause(tls.RecordHeaderError{}); got != "the node does not speak TLS there" {
-		t.Error(got)
 	}
 }
 

@@ -2,10 +2,11 @@ package doctor
 
 import (
 	"context"
+	"crypto/x509"
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
+	"sync"
 
 	"github.com/drover-lb/drover/config"
 	"github.com/drover-lb/drover/internal/probe"
@@ -25,18 +26,39 @@ func (e *exam) serves(r *config.Route, p *probe.Port, port uint16) bool {
 
 // servers tests the nodes of p that are API servers or RKE2 supervisors.
 func (e *exam) servers(ctx context.Context, p *pool) {
-	each(p.members, 32, func(m *member) {
-		for _, r := range p.routes {
+	for _, r := range p.routes {
+		hosts := e.apiNames(r)
+		var mu sync.Mutex
+		leaves := map[*member]*x509.Certificate{}
+		each(p.members, 32, func(m *member) {
 			port := m.port(r)
 			supervisor := e.serves(r, port, supervisorPort)
 			if !supervisor && !e.serves(r, port, apiPort) || !m.up[port.Number] {
-				continue
+				return
 			}
-			e.subjectNames(ctx, m, r, port)
 			if supervisor {
 				e.supervisor(ctx, m, port)
 			}
+			if leaf := e.subjectNames(ctx, m, port, hosts); leaf != nil {
+				mu.Lock()
+				defer mu.Unlock()
+				leaves[m] = leaf
+			}
+		})
+		if len(hosts) == 0 {
+			e.oddOnesOut(r, leaves)
 		}
+	}
+}
+
+// apiNames are the names by which clients reach r, as far as they are known.
+func (e *exam) apiNames(r *config.Route) []string {
+	if len(r.Hosts) > 0 {
+		return slices.DeleteFunc(slices.Clone(r.Hosts), func(host string) bool { return !isName(host) })
+	}
+	// A name that has a route of its own is a site's, and was given for the token's sake.
+	return slices.DeleteFunc(slices.Clone(e.Hosts), func(host string) bool {
+		return slices.ContainsFunc(e.cfg.Routes, func(o config.Route) bool { return slices.Contains(o.Hosts, host) })
 	})
 }
 
@@ -70,23 +92,17 @@ func (e *exam) supervisor(ctx context.Context, m *member, port *probe.Port) {
 	}
 }
 
-// subjectNames finds a server whose certificate lacks the name by which clients know the balancer.
-func (e *exam) subjectNames(ctx context.Context, m *member, r *config.Route, port *probe.Port) {
+// subjectNames finds a server whose certificate lacks one of hosts, and returns that certificate.
+func (e *exam) subjectNames(ctx context.Context, m *member, port *probe.Port, hosts []string) *x509.Certificate {
 	about := e.on(m, testSAN, m.pool.subject())
 	w := way{addr: m.at(port.Number), proxy: port.Proxy, tls: unverified(""), timeout: e.Timeout}
 	chain, err := w.handshake(ctx)
 	if len(chain) == 0 {
 		about.fault("correct the port: it should be the Kubernetes API's or the supervisor's", "port %d gives no certificate: %s", port.Number, cause(err))
-		return
+		return nil
 	}
 	inDate(e.on(m, testCertificate, fmt.Sprintf("%s, port %d", m.pool.subject(), port.Number)), chain[0],
 		"restart RKE2 or k3s on the node, which renews it")
-	hosts := e.Hosts
-	if len(r.Hosts) > 0 {
-		hosts = slices.DeleteFunc(slices.Clone(r.Hosts), func(host string) bool { return !isName(host) })
-	} else if len(hosts) == 0 {
-		about.note("give that name with --host", "the file does not say by which name clients reach port %d, so tls-san is not tested", port.Number)
-	}
 	for _, host := range hosts {
 		served := chain
 		if chain[0].VerifyHostname(host) != nil {
@@ -97,8 +113,32 @@ func (e *exam) subjectNames(ctx context.Context, m *member, r *config.Route, por
 		if len(served) > 0 && served[0].VerifyHostname(host) == nil {
 			about.ok("the certificate on port %d has %s", port.Number, host)
 		} else {
-			about.fault(fmt.Sprintf("add %s to tls-san in each server's config.yaml, and restart it", strings.ToLower(host)),
-				"the certificate on port %d lacks %s", port.Number, host)
+			about.fault(addSAN(host), "the certificate on port %d lacks %s", port.Number, host)
+		}
+	}
+	return chain[0]
+}
+
+func addSAN(host string) string {
+	return fmt.Sprintf("add %s to tls-san in each server's config.yaml, and restart it", host)
+}
+
+// oddOnesOut does what it can without the balancer's name: one that most servers have is likely to be it.
+func (e *exam) oddOnesOut(r *config.Route, leaves map[*member]*x509.Certificate) {
+	holders := map[string]int{}
+	for _, leaf := range leaves {
+		for _, name := range slices.Compact(slices.Sorted(slices.Values(leaf.DNSNames))) {
+			holders[name]++
+		}
+	}
+	for m, leaf := range leaves {
+		about, port := e.on(m, testSAN, m.pool.subject()), m.port(r).Number
+		about.note("give that name with --host", "the file does not say by which name clients reach port %d, so tls-san is not fully tested", port)
+		for name, count := range holders {
+			if 2*count > len(leaves) && !slices.Contains(leaf.DNSNames, name) {
+				name = probe.Text(name)
+				about.warning("if clients use that name, "+addSAN(name), "the certificate on port %d lacks %s, which most servers have", port, name)
+			}
 		}
 	}
 }

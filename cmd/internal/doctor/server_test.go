@@ -42,3 +42,18 @@ func TestBalancersNameMustBeInTLSSAN(t *testing.T) {
 	// The second certificate is served only to those who ask for its name.
 	c.passes(rke2(c.serve(answer(401), without, with), c.serve(answer(200), with), ""), "ok tls_san|has k8s.test")
 }
+
+func TestServerThatLacksANameOfTheOthers(t *testing.T) {
+	c := newClinic(t)
+	server := func(names ...string) int { return c.serve(answer(401), c.ca.Issue(t, names...).TLS) }
+	one, two := server("one", "k8s.test"), server("two", "k8s.test")
+	file := func(three int) string {
+		return fmt.Sprintf(`
+pools: {servers: {nodes: ["127.0.0.1:%d", "127.0.0.1:%d", "127.0.0.1:%d"]}}
+routes: [{listen: ":6443", to: "tcp://servers"}, {host: rancher.test, redirect: "https://new.test"}]
+`, one, two, three)
+	}
+	c.Hosts = []string{host} // which is not the API's
+	c.alarms(file(server("three")), "warning tls_san|lacks k8s.test, which most servers have")
+	c.passes(file(server("three", "k8s.test")), "note tls_san")
+}

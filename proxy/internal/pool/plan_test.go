@@ -202,6 +202,7 @@ func TestNoRequestFailsOrLeaksUnderReloadsAndDrains(t *testing.T) {
 				}
 				first.Release(ClientClosed)
 				second.Release(ClientClosed)
+				runtime.Gosched()
 			}
 		})
 	}

@@ -3,7 +3,6 @@ package pool
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/drover-lb/drover/config"
@@ -24,7 +23,8 @@ const (
 
 // A mover evens out one group. It starts afresh whenever the group's usable nodes change.
 type mover struct {
-	uneven bool // at the last tick
+	ticks  int // since the nodes changed
+	uneven int // ticks in a row
 
 	rate         float64 // tunnels a tick; 0 unless it is moving
 	credit       float64
@@ -38,17 +38,6 @@ type mover struct {
 	pause      time.Duration
 	pauseUntil time.Time
 }
-
-// A share is one endpoint's part in a rebalance.
-type share struct {
-	candidate     // with weight 0 for a seed or backup that is no longer needed
-	have      int // leases that have lasted a tick, so that short requests make no noise
-	movable   int
-	want      int
-}
-
-func (s *share) surplus() int { return max(0, min(s.have-s.want, s.movable)) }
-func (s *share) deficit() int { return max(0, s.want-s.have) }
 
 func (p *pool) rebalance(now time.Time) {
 	if p.layout == nil || len(p.layout.Pool.Rebalance.Paths)+len(p.layout.Pool.Rebalance.Ports) == 0 {
@@ -70,85 +59,8 @@ func (p *pool) rebalance(now time.Time) {
 	}
 }
 
-// movable reports whether l is a listed tunnel that, once closed, could come back on another node.
-func (g *group) movable(v *view, l *Lease) bool {
-	if l.class != tunnel || !l.lasting || l.ending != nil || l.ended {
-		return false
-	}
-	if t := v.tiers[0]; v.hashed && (l.bucket == 0 || t.candidates[t.owner(l.bucket-1)].Endpoint == l.endpoint) {
-		return false
-	}
-	listed := g.pool.layout.Pool.Rebalance
-	if l.kind == TCP {
-		return l.endpoint.layout.In(listed.Ports)
-	}
-	path, _, _ := strings.Cut(l.path, "?")
-	return slices.ContainsFunc(listed.Paths, func(prefix string) bool {
-		rest, ok := strings.CutPrefix(path, strings.TrimSuffix(prefix, "/"))
-		return ok && (rest == "" || rest[0] == '/')
-	})
-}
-
-// survey counts what each usable endpoint holds.
-func (g *group) survey(v *view) (shares []*share, total int) {
-	for i, t := range v.tiers {
-		for _, c := range t.candidates {
-			s := &share{candidate: c}
-			if i > 0 {
-				s.weight = 0
-			}
-			c.eachLease(func(l *Lease) {
-				if l.lasting && l.ending == nil && !l.ended {
-					s.have++
-				}
-				if g.movable(v, l) {
-					s.movable++
-				}
-				l.lasting = true
-			})
-			shares = append(shares, s)
-			total += s.have
-		}
-	}
-	return shares, total
-}
-
-// apportion shares total out by weight, with the fewest moves that make it even.
-func apportion(shares []*share, total int) {
-	open := slices.Clone(shares)
-	var weights int64
-	for {
-		weights = 0
-		for _, s := range open {
-			weights += s.weight
-		}
-		// A node that holds more than its share in what cannot move keeps just that.
-		left, before := int64(total), len(open)
-		open = slices.DeleteFunc(open, func(s *share) bool {
-			fixed := s.have - s.movable
-			if s.weight > 0 && int64(fixed)*weights <= left*s.weight {
-				return false
-			}
-			s.want = fixed
-			total -= fixed
-			return true
-		})
-		if len(open) == before {
-			break
-		}
-	}
-	rest := total
-	for _, s := range open {
-		s.want = int(int64(total) * s.weight / weights)
-		rest -= s.want
-	}
-	slices.SortStableFunc(open, func(a, b *share) int { return cmp.Compare(b.have-b.want, a.have-a.want) })
-	for _, s := range open[:min(rest, len(open))] {
-		s.want++
-	}
-}
-
 func (m *mover) step(g *group, v *view, now time.Time) {
+	m.ticks++
 	shares, total := g.survey(v)
 	if v.hashed {
 		// Each client has its node, so every movable tunnel is a surplus, and none can come back.
@@ -170,8 +82,7 @@ func (m *mover) step(g *group, v *view, now time.Time) {
 	over := surplus == 0 && now.Sub(m.lastMove) >= returnWithin
 	review := surplus > 0 && now.Sub(m.reviewed) >= progressWithin && !v.hashed
 	switch {
-	case m.rate == 0 && (!uneven || !m.uneven || now.Before(m.pauseUntil)):
-		m.uneven = uneven
+	case m.rate == 0 && (!m.lasts(uneven) || now.Before(m.pauseUntil)):
 		return
 	case m.rate == 0:
 		m.total, m.firstDeficit, m.deficit, m.reviewed, m.lastMove = total, deficit, deficit, now, now
@@ -179,17 +90,27 @@ func (m *mover) step(g *group, v *view, now time.Time) {
 		log.Info("rebalancing has started", "tunnels", surplus)
 	case over && (deficit < m.firstDeficit || deficit == 0):
 		log.Info("rebalancing is done", "moved", m.moved)
-		*m = mover{pause: m.pause}
+		*m = mover{ticks: m.ticks, pause: m.pause}
 		return
 	case review && deficit < m.deficit:
 		m.deficit, m.reviewed = deficit, now
 	case over || review:
 		pause := max(2*m.pause, firstPause)
 		log.Warn("rebalancing is paused, as closed tunnels do not come back on the nodes that lack them", "moved", m.moved, "pause", pause)
-		*m = mover{pause: pause, pauseUntil: now.Add(pause)}
+		*m = mover{ticks: m.ticks, pause: pause, pauseUntil: now.Add(pause)}
 		return
 	}
 	m.move(g, v, shares, surplus, now)
+}
+
+// lasts reports whether unevenness has lasted long enough to act on. Unless a node has just
+// returned, it comes from clients that have left, and they may be about to come back by themselves.
+func (m *mover) lasts(uneven bool) bool {
+	const patience = int(returnWithin / tick)
+	if m.uneven++; !uneven {
+		m.uneven = 0
+	}
+	return m.uneven > patience || m.uneven > 1 && m.ticks <= patience
 }
 
 func moveRate(surplus int, balance config.Balance, shares []*share) float64 {

@@ -155,6 +155,32 @@ func TestRebalanceAlwaysSettles(t *testing.T) {
 	}
 }
 
+func TestRebalanceWaitsForClientsThatLeftByThemselves(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		p := web(nodeA, nodeB, nodeC)
+		p.Rebalance.Paths = []string{agentPath}
+		s.load(file(p))
+		all := s.tunnels(0, 300, Websocket, agentPath)
+		pass(time.Minute)
+		// An ingress restarts between two checks, and its agents are back in ten seconds.
+		for _, c := range on(nodeA, all) {
+			c.Release(NodeClosed)
+		}
+		pass(10 * time.Second)
+		back := s.tunnels(0, 100, Websocket, agentPath)
+		pass(time.Minute)
+		wantEnded(t, slices.Concat(all, back), 0)
+
+		for _, c := range back {
+			c.Release(NodeClosed)
+		}
+		pass(returnWithin + 3*tick)
+		if ended(all) == 0 {
+			t.Error("the node is left empty")
+		}
+	})
+}
+
 func TestRebalanceTouchesOnlyListedTunnels(t *testing.T) {
 	simulate(t, func(t *testing.T, s *site) {
 		p := web(nodeA)

@@ -1,0 +1,202 @@
+package doctor
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/probe"
+)
+
+// A call is a site as one node, or drover's own listener, serves it.
+type call struct {
+	*site
+	way
+	member *member // nil for the listener
+	first  reply
+}
+
+func (e *exam) of(c *call, test Test) topic {
+	if c.member == nil {
+		return topic{to: &e.findings, test: test, subject: c.subject(), node: itself}
+	}
+	return e.on(c.member, test, c.subject())
+}
+
+// toNode is the way by which drover would send a request for s to m.
+func (e *exam) toNode(s *site, m *member, port *probe.Port) way {
+	w := way{addr: m.at(port.Number), proxy: s.route.ProxyProtocol, authority: s.authority, timeout: e.Timeout}
+	if s.passedThrough() {
+		w.tls = unverified(s.host)
+		return w
+	}
+	if s.route.To.Scheme.Secure() {
+		if w.tls = s.pool.layout.TLS.Traffic.Clone(); w.tls.ServerName == "" {
+			w.tls.ServerName = s.host
+		}
+	}
+	_, public, written := strings.Cut(s.authority, ":")
+	if !written {
+		public = strconv.Itoa(int(s.scheme().Port()))
+	}
+	w.fields = http.Header{"X-Forwarded-Proto": {string(s.scheme())}, "X-Forwarded-Host": {s.authority}, "X-Forwarded-Port": {public}}
+	w.overrides = s.route.Headers.Request
+	return w
+}
+
+// visit tests s on each node that is up, and then through the running drover.
+func (e *exam) visit(ctx context.Context, s *site) {
+	var mu sync.Mutex
+	var calls []*call
+	speaksHTTP := s.passedThrough() || s.route.To.Scheme == config.HTTP || s.route.To.Scheme == config.HTTPS
+	each(s.pool.members, 16, func(m *member) {
+		if port := m.port(s.route); speaksHTTP && port != nil && m.up[port.Number] {
+			if c := (&call{site: s, way: e.toNode(s, m, port), member: m}); e.answers(ctx, c) {
+				mu.Lock()
+				defer mu.Unlock()
+				calls = append(calls, c)
+			}
+		}
+	})
+	slices.SortFunc(calls, func(a, b *call) int { return a.addr.Compare(b.addr) })
+	front, served := e.front(ctx, s)
+	// If no node serves it, the listener would only repeat why.
+	if front != nil && len(calls) > 0 && e.answers(ctx, front) {
+		calls = append(calls, front)
+	}
+	if slices.ContainsFunc(calls, (*call).isRancher) {
+		e.rancher(ctx, s, calls, served)
+		return
+	}
+	each(calls, 16, func(c *call) {
+		e.of(c, testSite).ok("the site answers")
+		e.upgrades(ctx, c)
+	})
+}
+
+// firstPath needs no token in Rancher, and unlike /ping is not exempt from its redirect.
+// Any other site may answer it as it likes.
+func (s *site) firstPath() string {
+	if s.route.Path != "/" {
+		return s.route.Path
+	}
+	return "/rancherversion"
+}
+
+func (c *call) isRancher() bool {
+	var version struct{ Version, GitCommit *string }
+	return c.route.Path == "/" && c.first.status == http.StatusOK && json.Unmarshal(c.first.body, &version) == nil && version.Version != nil && version.GitCommit != nil
+}
+
+// answers sends c's first request, and reports whether it got a reply that further tests can build on.
+func (e *exam) answers(ctx context.Context, c *call) bool {
+	c.first = c.get(ctx, c.firstPath(), nil)
+	got, about := c.first, e.of(c, testSite)
+	if c.passedThrough() && len(got.chain) > 0 {
+		judge(e.of(c, testCertificate), got.chain, c.host,
+			"give the Ingress a certificate for this name; without one, an ingress serves its default", "renew it on the nodes; if cert-manager should have, see its log")
+	} else if len(got.chain) > 0 && !c.tls.InsecureSkipVerify {
+		inDate(e.of(c, testCertificate), got.chain[0], "renew it on the nodes")
+	}
+	untrusted, _ := errors.AsType[*tls.CertificateVerificationError](got.err)
+	switch {
+	case untrusted != nil:
+		e.of(c, testCertificate).fault(trustNodes, "drover would not trust the certificate from %s: %s", issuer(untrusted.UnverifiedCertificates), cause(untrusted.Err))
+	case got.err != nil && c.passedThrough() && len(got.chain) > 0:
+		// What is passed through need not be HTTP, and may want a client certificate.
+	case got.err != nil:
+		about.fault("make the scheme and port in \"to\" those that the node serves", "port %d gives no reply to %s: %s", c.addr.Port(), protocol(c.way), cause(got.err))
+	case got.status == http.StatusBadRequest && c.tls == nil && strings.Contains(string(got.body), "HTTPS"):
+		about.fault("use https:// or tcp:// in \"to\"", "port %d expects TLS, and is sent plain HTTP", c.addr.Port())
+	case c.loops():
+		e.loop(c)
+	case gatewayError(got.status) && (c.route.Path != "/" || gatewayError(c.get(ctx, "/ping", nil).status)):
+		e.blind(c, got.status)
+	default:
+		return true
+	}
+	return false
+}
+
+func protocol(w way) string {
+	if w.tls != nil {
+		return "TLS"
+	}
+	return "HTTP"
+}
+
+func gatewayError(code int) bool {
+	return code >= http.StatusBadGateway && code <= http.StatusGatewayTimeout
+}
+
+// loops reports whether the first reply sends an HTTPS client to the URL that it asked for.
+func (c *call) loops() bool {
+	to, err := url.Parse(c.first.header.Get("Location"))
+	return c.secure() && c.first.status/100 == 3 && err == nil &&
+		to.Scheme == "https" && strings.EqualFold(to.Hostname(), c.host) && to.Path == c.firstPath() && to.RawQuery == ""
+}
+
+func (e *exam) loop(c *call) {
+	fix := `make the ingress believe drover (ingress-nginx: use-forwarded-headers: "true"; Traefik: forwardedHeaders.trustedIPs), or send to https:// on port 443`
+	if c.first.status != http.StatusFound { // Rancher's own is a 302
+		fix = "set the chart value tls=external, so that the ingress stops redirecting; " + fix
+	}
+	e.of(c, testRedirect).fault(fix, "redirect loop: %s gives %d to itself, as X-Forwarded-Proto: https is not believed", c.firstPath(), c.first.status)
+}
+
+// blind names a node that gets traffic for a site that it does not serve.
+func (e *exam) blind(c *call, code int) {
+	about := e.of(c, testSite)
+	if c.member == nil {
+		about.fault("see drover status and its log; if the file has changed, run drover reload", "the nodes serve the site, but drover gives %d", code)
+		return
+	}
+	scheme := config.HTTP
+	if c.tls != nil {
+		scheme = config.HTTPS
+	}
+	about.fault("repair the site, and check it by its name; for Rancher: health: {url: \""+string(scheme)+"://"+c.host+"/ping\", body: pong}",
+		"the node passes its checks, but a request for this host gets %d", code)
+}
+
+// upgrades tries a websocket on a site of which nothing is known, so a refusal proves nothing.
+func (e *exam) upgrades(ctx context.Context, c *call) {
+	if c.passedThrough() {
+		return
+	}
+	switch got := c.get(ctx, c.route.Path, upgrade(c.origin())); {
+	case got.status == http.StatusSwitchingProtocols:
+		e.of(c, testWebsocket).ok("a websocket opens")
+	case gatewayError(got.status) && !gatewayError(c.get(ctx, c.route.Path, nil).status):
+		e.of(c, testWebsocket).warning(passUpgrades, "a plain request is answered, but a websocket upgrade gets %d", got.status)
+	}
+}
+
+const passUpgrades = "have the ingress, and any proxy behind it, speak HTTP/1.1 and pass the Upgrade and Connection headers on"
+
+func (s *site) origin() string { return string(s.scheme()) + "://" + s.authority }
+
+// upgrade is a browser's request for a websocket. Rancher judges the Origin of browsers only.
+func upgrade(origin string) http.Header {
+	return http.Header{
+		"Connection": {"Upgrade"}, "Upgrade": {"websocket"}, "Origin": {origin}, "User-Agent": {"Mozilla/5.0 (compatible; " + userAgent + ")"},
+		"Sec-WebSocket-Version": {"13"}, "Sec-WebSocket-Key": {"ZHJvdmVyIGRvY3RvciBrZQ=="},
+	}
+}
+
+// chainOf is the certificate chain that a client of c is shown.
+func (c *call) chainOf(served []*x509.Certificate) []*x509.Certificate {
+	if c.passedThrough() {
+		return c.first.chain
+	}
+	return served
+}
