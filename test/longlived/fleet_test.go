@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/tls"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -21,6 +22,8 @@ const fleetSize = 2000
 func TestTwoThousandAgentsThroughEveryOperation(t *testing.T) {
 	ns := rig.Netns(t)
 	s := newSite(t, 4, ns)
+	// The first reload turns rebalancing on. While the first few agents arrive, one too many on a node is a large share.
+	s.Rewrite(strings.Replace(s.config(""), "rebalance:", "# rebalance:", 1))
 	s.Start()
 	remote, local := s.nodes[0], s.nodes[1:]
 

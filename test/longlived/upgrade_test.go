@@ -123,7 +123,7 @@ func TestUpgradesUnderLoadFailNoRequest(t *testing.T) {
 }
 
 func TestWithOnlyL4TunnelsTheOldProcessExits(t *testing.T) {
-	s := startSite(t, 2)
+	s := startSite(t, 1)
 	fleet := s.agents(20, passed+"/v3/connect")
 	s.Signal(syscall.SIGUSR2)
 	if code := s.Wait(); code != 0 {

@@ -19,8 +19,14 @@ func durationFlag(cmd *cobra.Command, into *time.Duration, name string, value ti
 	cmd.Flags().Var((*duration)(into), name, usage)
 }
 
-func (d *duration) Type() string   { return "duration" }
-func (d *duration) String() string { return time.Duration(*d).String() }
+func (d *duration) Type() string { return "duration" }
+
+func (d *duration) String() string {
+	if *d == 0 {
+		return "0" // which the help leaves out
+	}
+	return time.Duration(*d).String()
+}
 
 func (d *duration) Set(text string) error {
 	text = strings.ToLower(strings.TrimSpace(text))

@@ -34,7 +34,7 @@ func runCommand() *cobra.Command {
 	var f runFlags
 	cmd := &cobra.Command{
 		Use:   "run",
-		Short: "Serve",
+		Short: "Serve a configuration file, or one Rancher with no file",
 		Long: `Serve a configuration file or, with --host and --nodes, one Rancher with no file. That passes
 TLS through to the nodes, unless --email has drover end it with an ACME certificate.
 

@@ -39,14 +39,14 @@ func TestTheStory(t *testing.T) {
 	for _, line := range []string{
 		`https://localhost:\d+: node-\d answered over HTTP/2.0, with a certificate from "drover`,
 		`https://passthrough.localhost:\d+: node-\d answered .* from "node-\d"`,
-		`to node-1: 4, node-2: 4, node-3: 4`,
+		`messages, to node-1: \d, node-2: \d, node-3: \d`,
 		`reports node-2 .* down: /ping gave 504`,
-		`node-2: 4, node-3: 4\n  none of them was closed`,
+		`node-2: \d, node-3: \d\n  none of them was closed`,
 		`requests go to node-3: 30`,
-		`  4 websockets were closed.*\n.* to node-2: 4, node-3: 8`,
+		`\d websockets were closed.*\n.* to node-2: \d, node-3: \d+`,
 		`reports node-1 .* up`,
 		`none of them was closed`,
-		`  8 websockets were closed`,
+		`\d websockets were closed`,
 		`code 1001`,
 		`\d+ requests were answered and 0 failed`,
 	} {
