@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"context"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -11,16 +10,11 @@ import (
 	"github.com/drover-lb/drover/internal/status"
 	"github.com/drover-lb/drover/proxy/internal/handoff"
 	"github.com/drover-lb/drover/proxy/internal/pool"
-	"github.com/drover-lb/drover/proxy/internal/sock"
-	"github.com/drover-lb/drover/proxy/internal/tunnel"
 )
 
 // takeCommands makes this the process that commands and old processes reach. The caller holds mu, or is New.
 func (s *Server) takeCommands() error {
-	receiver, err := handoff.Receive(s.stateDir, s.poller, func(r *tunnel.Record, client, node *sock.Conn) {
-		s.front.Count(client, r.Origin.Client)
-		s.tunnels.Adopt(r, client, node, s.pools)
-	})
+	receiver, err := handoff.Receive(s.stateDir, s.poller, heir{s})
 	if err != nil {
 		return err
 	}
@@ -109,22 +103,4 @@ func (c commands) Stop(grace time.Duration) {
 		c.s.grace.Store(int64(grace))
 	}
 	c.s.stop()
-}
-
-// elder is a replaced Server as the process in charge sees it.
-type elder struct{ commands }
-
-// Status lists this process itself as the only old one.
-func (e elder) Status() status.Status {
-	own, relayed := e.s.tunnels.Len()
-	self := status.OldProcess{PID: os.Getpid(), Version: e.s.opts.Version, Tunnels: own + relayed, Connections: e.s.front.Busy()}
-	return status.Status{Pools: e.s.pools.Status(), OldProcesses: []status.OldProcess{self}}
-}
-
-func (e elder) Drain(r control.DrainRequest) ([]control.NodeRef, error) {
-	return refs(e.s.pools.Drain(r.Pool, r.Node, r.Over, r.Force))
-}
-
-func (e elder) Undrain(poolName, node string) ([]control.NodeRef, error) {
-	return refs(e.s.pools.Undrain(poolName, node))
 }

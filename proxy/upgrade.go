@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,6 +12,9 @@ import (
 	"github.com/drover-lb/drover/internal/control"
 	"github.com/drover-lb/drover/internal/state"
 	"github.com/drover-lb/drover/proxy/internal/handoff"
+	"github.com/drover-lb/drover/proxy/internal/route"
+	"github.com/drover-lb/drover/proxy/internal/sock"
+	"github.com/drover-lb/drover/proxy/internal/tunnel"
 )
 
 // upgradeQuiet is how long an idle HTTP/1.1 connection gets for one more request, whose reply tells it to reconnect.
@@ -45,6 +47,12 @@ func (s *Server) upgrade(over time.Duration) (pid int, err error) {
 	}
 	s.moveTunnels()
 	s.logs.Info("upgraded", slog.Int("new_pid", pid))
+	if over > 0 {
+		s.elders.Each(func(ctx context.Context, old *control.Client) error {
+			_, err := old.Upgrade(ctx, over)
+			return err
+		})
+	}
 	s.replaced <- over
 	return pid, nil
 }
@@ -86,53 +94,15 @@ func (s *Server) startSuccessor() (pid int, err error) {
 	return 0, errors.Join(fmt.Errorf("the new process (%s) did not start: %w", path, err), s.takeCommands())
 }
 
-func (s *Server) moveTunnels() {
-	if own, _ := s.tunnels.Len(); own == 0 {
-		return
-	}
-	if err := handoff.Move(s.stateDir, s.tunnels); err != nil {
-		s.logs.Throttled(slog.LevelWarn, "some tunnels could not move to the new process, and go on in the old one", slog.String("cause", err.Error()))
-	}
+// heir is the Server as older processes see it.
+type heir struct{ s *Server }
+
+func (h heir) Adopt(r *tunnel.Record, client, node *sock.Conn) {
+	h.s.front.Count(client, r.Origin.Client)
+	h.s.tunnels.Adopt(r, client, node, h.s.pools)
 }
 
-// retire is the life of a process after its upgrade. Unless over is zero, it closes what it holds evenly over that time.
-func (s *Server) retire(over time.Duration) {
-	var limit <-chan time.Time
-	endRelays := func() {}
-	if over > 0 {
-		s.pools.EndAll(over)
-		endRelays, limit = s.tunnels.EndRelays(over), time.After(over+lastClose)
-	}
-	often, seldom := time.NewTicker(5*look), time.NewTicker(time.Second)
-	defer often.Stop()
-	defer seldom.Stop()
-	for !s.empty() {
-		select {
-		case <-often.C:
-			s.moveTunnels() // requests that were in flight may have become tunnels
-			endRelays()
-		case <-seldom.C:
-			s.forwarder.Tidy()
-			s.process.trim()
-			if s.orphaned() {
-				s.stop() // systemd restarts the service only when this process has gone too
-			}
-		case <-limit:
-			return
-		case <-s.stopping.Done():
-			s.windDown()
-			return
-		}
-	}
-}
-
-// orphaned reports whether no process is in charge of the state folder any more.
-func (s *Server) orphaned() bool {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	conn, err := state.Dial(ctx, filepath.Join(s.stateDir, control.SocketName))
-	if err == nil {
-		_ = conn.Close()
-	}
-	return errors.Is(err, unix.ECONNREFUSED)
+func (h heir) Routes(c route.Claim) bool {
+	e := h.s.pools.Find(c.Place())
+	return e != nil && h.s.table.Load().Follow(&c.Origin, e) != nil
 }

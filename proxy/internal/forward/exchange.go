@@ -101,6 +101,7 @@ type state struct {
 	informed  int  // 1xx replies so far
 	continued bool // one of them was a 100
 	streaming *alarm
+	listed    bool // among the Forwarder's streams
 
 	status int
 	sent   int64
@@ -214,7 +215,7 @@ func (x *exchange) attach(node io.Closer, conn *sock.Conn) error {
 
 // detach ends an attempt, and returns what interrupted it, if anything did.
 func (x *exchange) detach() error {
-	x.streaming.stop()
+	x.endStream()
 	x.mu.Lock()
 	cause, patience := x.cause, x.patience
 	x.node, x.nodeConn, x.patience = nil, nil, nil
@@ -253,10 +254,4 @@ func (x *exchange) Silence() time.Duration {
 		return silence
 	}
 	return x.still()
-}
-
-// Routed implements pool.Holder. Only a stream is asked, and its lease no longer changes.
-func (x *exchange) Routed() bool {
-	origin := x.origin()
-	return x.f.table.Load().Follow(&origin, x.job.Lease.Endpoint()) != nil
 }

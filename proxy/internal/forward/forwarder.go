@@ -28,6 +28,7 @@ type Forwarder struct {
 	exchanges sync.Pool
 	idle      []idleConns // shared out among clients, so that no lock is common to all requests
 	turn      atomic.Uint32
+	streams   streams
 
 	quiet atomic.Int64 // once draining: how long an idle connection is kept, as a Duration
 
@@ -46,6 +47,7 @@ func New(table *route.Live, tunnels *tunnel.Set, c *certs.Manager, l *logs.Logs)
 	return &Forwarder{
 		table: table, tunnels: tunnels, certs: c, logs: l,
 		idle: make([]idleConns, 4*runtime.GOMAXPROCS(0)), clients: map[drainer]struct{}{},
+		streams: streams{open: map[*exchange]route.Claim{}},
 	}
 }
 

@@ -3,10 +3,8 @@ package forward
 import (
 	"io"
 	"net/http"
-	"time"
 
 	"github.com/drover-lb/drover/proxy/internal/http1"
-	"github.com/drover-lb/drover/proxy/internal/route"
 )
 
 const (
@@ -14,8 +12,6 @@ const (
 	maxReplyHead = 256 << 10
 	// maxInformational bounds the 1xx replies before a final one.
 	maxInformational = 100
-	// streamAfter is when a reply of unknown length begins to count as a stream, which a drain or a stop may end.
-	streamAfter = time.Second
 )
 
 var errEndless1xx = &http1.Error{Cause: "the node sends 1xx replies without end"}
@@ -86,17 +82,4 @@ func (x *exchange) relay(from body, wantsBody bool) error {
 		return errClientLeft
 	}
 	return nil
-}
-
-// watchStream tells the pool of a reply that may never end. One of known length is left to finish.
-func (x *exchange) watchStream() {
-	if x.streaming != nil || x.reply.Length >= 0 {
-		return
-	}
-	x.streaming = after(streamAfter, func() time.Duration {
-		if x.job.Lease.Stream(); !x.Routed() {
-			x.job.Lease.Evict(route.Sweep)
-		}
-		return 0
-	})
 }

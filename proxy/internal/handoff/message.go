@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/drover-lb/drover/proxy/internal/route"
 	"github.com/drover-lb/drover/proxy/internal/tunnel"
 )
 
@@ -26,7 +27,7 @@ const (
 	maxFDs = 200
 )
 
-// A message has exactly one of the fields after Version.
+// A message has at most one of the fields after Version.
 type message struct {
 	Version int `json:"version"`
 
@@ -40,6 +41,9 @@ type message struct {
 	// To the process in charge, on the socket in the state folder, and its answer.
 	Tunnels []tunnel.Record `json:"tunnels,omitempty"` // with two descriptors each
 	Taken   bool            `json:"taken,omitempty"`
+	// The same way: the streams that an old process still serves, and those of them that should end.
+	Claims   []route.Claim `json:"claims,omitempty"`
+	Disowned []route.Claim `json:"disowned,omitempty"`
 }
 
 // A Listener is a bound address.

@@ -229,6 +229,21 @@ func (s *Set) endpoints() []*Endpoint {
 	return all
 }
 
+// Find returns the endpoint at a place, or nil if there is none.
+func (s *Set) Find(at Place) *Endpoint {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	addr, _ := parseAddress(at.Node)
+	if p := s.find(at.Pool); p != nil && p.byAddr[addr] != nil {
+		for _, e := range p.byAddr[addr].endpoints {
+			if e.addr.Port() == at.Port {
+				return e
+			}
+		}
+	}
+	return nil
+}
+
 // Adopt makes l the lease of a tunnel that an older process opened.
 // A pool or node that this process does not have is taken as one that is leaving.
 func (s *Set) Adopt(l *Lease, h Holder, at Place, kind Kind, path string) {

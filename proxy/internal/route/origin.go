@@ -21,6 +21,24 @@ type Origin struct {
 	Verified bool           `json:"verified,omitempty"` // the client showed a certificate that a client_ca accepted
 }
 
+// A Claim is an Origin and where it has led, in a form that another process can judge.
+// It is part of the hand-over format.
+type Claim struct {
+	Origin Origin `json:"origin"`
+	Pool   string `json:"pool"`
+	Node   string `json:"node"`
+	Port   uint16 `json:"port"`
+}
+
+// ClaimOf says that o has led to e.
+func ClaimOf(o Origin, e *pool.Endpoint) Claim {
+	at := e.Place()
+	return Claim{o, at.Pool, at.Node, at.Port}
+}
+
+// Place is where c has led.
+func (c *Claim) Place() pool.Place { return pool.Place{Pool: c.Pool, Node: c.Node, Port: c.Port} }
+
 // Follow returns the route by which o still leads to e, or nil.
 func (t *Table) Follow(o *Origin, e *pool.Endpoint) *Route {
 	l := t.listeners[o.Bound]

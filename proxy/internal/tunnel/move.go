@@ -14,13 +14,10 @@ import (
 // A Record is all that another process needs to carry on a tunnel, beside its two descriptors.
 // It is part of the hand-over format.
 type Record struct {
-	Kind   string       `json:"kind"`
-	Origin route.Origin `json:"origin"`
-	Pool   string       `json:"pool"`
-	Node   string       `json:"node"`
-	Port   uint16       `json:"port"`
-	Opened time.Time    `json:"opened"`
-	Sides  [2]Half      `json:"sides"` // the client's, then the node's
+	route.Claim
+	Kind   string    `json:"kind"`
+	Opened time.Time `json:"opened"`
+	Sides  [2]Half   `json:"sides"` // the client's, then the node's
 }
 
 // A Half is one connection of a Record. It has no half-close flag: a socket that has
@@ -91,12 +88,11 @@ var errClosing = errors.New("the tunnel is closing")
 func (t *Tunnel) pause() (r Record, fds []int, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.phase != open || t.asked.Load() != 0 || t.client.deaf || t.node.deaf {
+	if t.paused || t.phase != open || t.asked.Load() != 0 || t.client.deaf || t.node.deaf {
 		return r, nil, errClosing
 	}
 	defer t.step() // if it stays, its new sides may have news already
-	at := t.endpoint.Place()
-	r = Record{Kind: t.kind.String(), Origin: t.origin, Pool: at.Pool, Node: at.Node, Port: at.Port, Opened: t.opened}
+	r = Record{Kind: t.kind.String(), Claim: route.ClaimOf(t.origin, t.endpoint), Opened: t.opened}
 	relayed := false
 	for i, s := range [...]*side{&t.client, &t.node} {
 		if s.TLS != nil || s.tied {
@@ -196,7 +192,7 @@ func (s *Set) Adopt(r *Record, client, node *sock.Conn, pools *pool.Set) {
 			t.lose(s)
 		}
 	}
-	pools.Adopt(&t.lease, t, pool.Place{Pool: r.Pool, Node: r.Node, Port: r.Port}, t.kind, route.Clean(r.Origin.Path))
+	pools.Adopt(&t.lease, t, r.Place(), t.kind, route.Clean(r.Origin.Path))
 	t.lease.From(r.Origin.Client)
 	t.endpoint = t.lease.Endpoint()
 	if via := s.table.Load().Follow(&t.origin, t.endpoint); via != nil {

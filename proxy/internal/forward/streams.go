@@ -1,0 +1,78 @@
+package forward
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/drover-lb/drover/proxy/internal/route"
+)
+
+// streamAfter is when a reply of unknown length begins to count as a stream, which a drain or a stop may end.
+const streamAfter = time.Second
+
+// streams is the replies that may never end. They cannot move at an upgrade, so
+// an old process has to ask the one in charge which of them its table would keep.
+type streams struct {
+	mu       sync.Mutex
+	open     map[*exchange]route.Claim
+	disowned atomic.Pointer[map[route.Claim]bool] // nil while this process's own table decides
+}
+
+// watchStream tells the pool of a reply that may never end. One of known length is left to finish.
+func (x *exchange) watchStream() {
+	if x.streaming != nil || x.reply.Length >= 0 {
+		return
+	}
+	x.streaming = after(streamAfter, func() time.Duration {
+		s := &x.f.streams
+		s.mu.Lock()
+		s.open[x], x.listed = x.claim(), true
+		s.mu.Unlock()
+		if x.job.Lease.Stream(); !x.Routed() {
+			x.job.Lease.Evict(route.Sweep)
+		}
+		return 0
+	})
+}
+
+func (x *exchange) endStream() {
+	if x.streaming.stop(); x.listed {
+		x.f.streams.mu.Lock()
+		delete(x.f.streams.open, x)
+		x.f.streams.mu.Unlock()
+	}
+}
+
+func (x *exchange) claim() route.Claim { return route.ClaimOf(x.origin(), x.job.Lease.Endpoint()) }
+
+// Routed implements pool.Holder. Only a stream is asked, and its lease no longer changes.
+func (x *exchange) Routed() bool {
+	claim := x.claim()
+	if disowned := x.f.streams.disowned.Load(); disowned != nil {
+		return !(*disowned)[claim]
+	}
+	return x.f.table.Load().Follow(&claim.Origin, x.job.Lease.Endpoint()) != nil
+}
+
+// Claims returns those of the open streams, each once.
+func (f *Forwarder) Claims() []route.Claim {
+	f.streams.mu.Lock()
+	defer f.streams.mu.Unlock()
+	distinct := map[route.Claim]bool{}
+	for _, claim := range f.streams.open {
+		distinct[claim] = true
+	}
+	return slices.Collect(maps.Keys(distinct))
+}
+
+// Disown makes these the only claims that are no longer routed, whatever this process's table says.
+func (f *Forwarder) Disown(claims []route.Claim) {
+	disowned := map[route.Claim]bool{}
+	for _, claim := range claims {
+		disowned[claim] = true
+	}
+	f.streams.disowned.Store(&disowned)
+}

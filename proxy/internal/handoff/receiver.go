@@ -1,0 +1,96 @@
+package handoff
+
+import (
+	"context"
+	"net"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/drover-lb/drover/internal/state"
+	"github.com/drover-lb/drover/proxy/internal/route"
+	"github.com/drover-lb/drover/proxy/internal/sock"
+	"github.com/drover-lb/drover/proxy/internal/tunnel"
+)
+
+// An Heir is the process in charge, as older ones need it.
+type Heir interface {
+	Adopt(r *tunnel.Record, client, node *sock.Conn)
+	Routes(c route.Claim) bool
+}
+
+// A Receiver takes tunnels from older processes.
+type Receiver struct {
+	ln      *net.UnixListener
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// Receive serves older processes until Close.
+func Receive(stateDir string, poller *sock.Poller, heir Heir) (*Receiver, error) {
+	ln, err := state.Listen(filepath.Join(stateDir, socketName))
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	r := &Receiver{ln: ln, stop: stop}
+	r.running.Go(func() {
+		for ctx.Err() == nil {
+			conn, err := ln.AcceptUnix()
+			if err != nil {
+				select { // out of descriptors, unless it is closed
+				case <-ctx.Done():
+				case <-time.After(100 * time.Millisecond):
+				}
+				continue
+			}
+			r.running.Go(func() {
+				defer func() { _ = conn.Close() }()
+				defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
+				for take(conn, poller, heir) == nil {
+				}
+			})
+		}
+	})
+	return r, nil
+}
+
+// take answers only when nothing more can fail, and touches the tunnels only if the answer went out.
+func take(conn *net.UnixConn, poller *sock.Poller, heir Heir) error {
+	m, fds, err := receive(conn)
+	if len(m.Claims) > 0 && len(fds) == 0 {
+		return send(conn, message{Disowned: slices.DeleteFunc(m.Claims, heir.Routes)})
+	}
+	conns := make([]*sock.Conn, 0, len(fds))
+	for i := 0; err == nil && i < len(fds); i++ {
+		var c *sock.Conn
+		if c, err = poller.Adopt(fds[i]); err != nil {
+			closeAll(fds[i+1:])
+		} else {
+			conns = append(conns, c)
+		}
+	}
+	if err != nil {
+		_ = send(conn, message{Failed: err.Error()})
+	} else {
+		err = send(conn, message{Taken: true})
+	}
+	if err != nil {
+		for _, c := range conns {
+			_ = c.Close()
+		}
+		return err
+	}
+	for i := range m.Tunnels {
+		heir.Adopt(&m.Tunnels[i], conns[2*i], conns[2*i+1])
+	}
+	return nil
+}
+
+// Close returns once no more tunnels can come.
+func (r *Receiver) Close() {
+	r.stop()
+	_ = r.ln.Close()
+	r.running.Wait()
+}

@@ -1,0 +1,93 @@
+package proxy
+
+import (
+	"errors"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/drover-lb/drover/internal/control"
+	"github.com/drover-lb/drover/internal/status"
+	"github.com/drover-lb/drover/proxy/internal/handoff"
+	"github.com/drover-lb/drover/proxy/internal/route"
+)
+
+// retire is the life of a process after its upgrade. Unless over is zero, it closes what it holds evenly over that time.
+func (s *Server) retire(over time.Duration) {
+	var end time.Time
+	orphaned := false
+	endRelays := func() {}
+	often, seldom := time.NewTicker(5*look), time.NewTicker(2*time.Second)
+	defer often.Stop()
+	defer seldom.Stop()
+	for !s.empty() && (end.IsZero() || time.Since(end) < lastClose) {
+		if over > 0 && (end.IsZero() || over < time.Until(end)) {
+			s.pools.EndAll(over)
+			endRelays, end = s.tunnels.EndRelays(over), time.Now().Add(over)
+		}
+		select {
+		case over = <-s.replaced: // by a later upgrade
+		case <-often.C:
+			s.moveTunnels() // requests that were in flight may have become tunnels
+			endRelays()
+		case <-seldom.C:
+			s.forwarder.Tidy()
+			s.process.trim()
+			// Once may be the moment between a failed upgrade and its undoing.
+			gone := errors.Is(s.consultHeir(), handoff.ErrNoHeir)
+			if gone && orphaned {
+				s.stop() // systemd restarts the service only when this process has gone too
+			}
+			orphaned = gone
+		case <-s.stopping.Done():
+			s.windDown()
+			return
+		}
+	}
+}
+
+func (s *Server) moveTunnels() {
+	if own, _ := s.tunnels.Len(); own == 0 {
+		return
+	}
+	if err := handoff.Move(s.stateDir, s.tunnels); err != nil {
+		s.logs.Throttled(slog.LevelWarn, "some tunnels could not move to the new process, and go on in the old one", slog.String("cause", err.Error()))
+	}
+}
+
+// consultHeir lets the reloads and the discovery of the process in charge reach the streams that are still here.
+func (s *Server) consultHeir() error {
+	disowned, err := handoff.Ask(s.stateDir, s.forwarder.Claims())
+	if err == nil {
+		s.forwarder.Disown(disowned)
+		s.pools.Sweep(route.Sweep)
+	}
+	return err
+}
+
+// elder is a replaced Server as the process in charge sees it.
+type elder struct{ commands }
+
+// Status lists this process itself as the only old one.
+func (e elder) Status() status.Status {
+	own, relayed := e.s.tunnels.Len()
+	self := status.OldProcess{PID: os.Getpid(), Version: e.s.opts.Version, Tunnels: own + relayed, Connections: e.s.front.Busy()}
+	return status.Status{Pools: e.s.pools.Status(), OldProcesses: []status.OldProcess{self}}
+}
+
+func (e elder) Drain(r control.DrainRequest) ([]control.NodeRef, error) {
+	return refs(e.s.pools.Drain(r.Pool, r.Node, r.Over, r.Force))
+}
+
+func (e elder) Undrain(poolName, node string) ([]control.NodeRef, error) {
+	return refs(e.s.pools.Undrain(poolName, node))
+}
+
+// Upgrade says that a later process has been replaced too, and how long the old ones may stay.
+func (e elder) Upgrade(over time.Duration) (int, error) {
+	select {
+	case e.s.replaced <- over:
+	case <-e.s.stopping.Done():
+	}
+	return os.Getpid(), nil
+}
