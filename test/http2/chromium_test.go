@@ -1,13 +1,16 @@
 package http2_test
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/coder/websocket"
@@ -39,7 +42,32 @@ try {
 }
 </script>`
 
+// isolated reports whether the test has a network of its own, with only loopback. If not, it runs the
+// test again in one. Chromium drops its connections whenever any address of the machine changes.
+func isolated(t *testing.T) bool {
+	const marker = "DROVER_TEST_ISOLATED"
+	if os.Getenv(marker) != "" {
+		if result := rig.Run(t, "ip", "link", "set", "lo", "up"); result.Code != 0 {
+			t.Fatal(result)
+		}
+		return true
+	}
+	rig.NeedRoot(t)
+	rig.Need(t, "chromium")
+	rig.Need(t, "ip")
+	again := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v")
+	again.Env = append(again.Environ(), marker+"=1", "DROVER_BINARY="+rig.Binary(t))
+	again.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
+	if out, err := again.CombinedOutput(); err != nil || !bytes.Contains(out, []byte("--- PASS")) {
+		t.Errorf("%v\n%s", err, out)
+	}
+	return false
+}
+
 func TestChromiumHoldsAWebsocketOverHTTP2(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
 	told, proceed := make(chan string, 1), make(chan struct{})
 	mux := http.NewServeMux()
 	mux.HandleFunc("/{$}", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, page) })
@@ -62,16 +90,13 @@ func TestChromiumHoldsAWebsocketOverHTTP2(t *testing.T) {
 	door := relay(t, address)
 
 	_, port, _ := net.SplitHostPort(door.Addr().String())
-	args := []string{
+	browser := rig.Start(t, "chromium",
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
 		"--disable-component-update", "--disable-sync", "--no-proxy-server", "--ignore-certificate-errors",
 		"--host-resolver-rules=MAP app.test 127.0.0.1, MAP * ~NOTFOUND", "--remote-debugging-port=0",
-		"--user-data-dir=" + profileDir(t), "https://app.test:" + port + "/",
-	}
-	if os.Geteuid() == 0 {
-		args = append(args, "--no-sandbox")
-	}
-	browser := rig.Start(t, "chromium", args...)
+		"--no-sandbox", // it does not start as root otherwise, and this test runs only as root
+		"--enable-logging=stderr", "--user-data-dir="+profileDir(t), "https://app.test:"+port+"/",
+	)
 	hear := func(want string) {
 		t.Helper()
 		browser.Until("the page to say "+want, func() bool { return len(told) > 0 })
