@@ -32,7 +32,7 @@ func readACME(v value) ACME {
 	if eab := m.get("eab"); eab.given() {
 		m := eab.mapping("acme.eab")
 		acme.EAB = &EAB{
-			KeyID:   m.need("key_id", "the key ID that the CA gave you").textOr(""),
+			KeyID:   m.need("key_id", "the key ID that the CA gave you").str(),
 			KeyFile: m.need("key_file", "a file with the HMAC key that the CA gave you").secretFile(),
 		}
 	}
@@ -40,6 +40,7 @@ func readACME(v value) ACME {
 		acme.DNS = readDNS(dns)
 	}
 	storage := m.get("storage")
+	storage.hidden = true
 	if u := storage.url(`"redis://:password@10.0.0.5:6379/0", or rediss:// for TLS`, "redis", "rediss"); u != nil {
 		if database := strings.Trim(u.Path, "/"); database != "" && !isNumber(database) {
 			storage.reject("end it with a database's number, or with the port", "has a path that is not a number")
@@ -95,7 +96,7 @@ func readRFC2136(v value) *RFC2136 {
 	server, _ := m.need("server", "ns1.example.com:53").remoteAddress(53)
 	return &RFC2136{
 		Server:    server.String(),
-		KeyName:   m.need("key_name", "the TSIG key's name").textOr(""),
+		KeyName:   m.need("key_name", "the TSIG key's name").str(),
 		Algorithm: m.get("algorithm").choice("hmac-sha256", "hmac-sha1", "hmac-sha224", "hmac-sha384", "hmac-sha512"),
 		KeyFile:   m.need("key_file", "a file with the TSIG secret").readableFile(),
 	}
@@ -107,7 +108,7 @@ func readCommand(v value) []string {
 	var words []string
 	before := v.r.errors.count
 	for _, item := range v.items() {
-		words = append(words, item.textOr(""))
+		words = append(words, item.str())
 	}
 	if v.r.errors.count > before {
 		return nil

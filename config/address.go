@@ -64,7 +64,10 @@ func splitPort(s string) (host, port string) {
 
 func parsePort(s string) (uint16, bool) {
 	n, err := strconv.ParseUint(s, 10, 16)
-	return uint16(n), err == nil
+	if err != nil {
+		return 0, false // n would be the largest port
+	}
+	return uint16(n), true
 }
 
 // An address is a host and a port. An empty host is every interface.

@@ -10,10 +10,10 @@ import (
 func readDiscover(v value) *Discover {
 	m := v.mapping("pools.discover")
 	d := &Discover{
-		Selector:        m.get("selector").textOr(""),
+		Selector:        m.get("selector").str(),
 		IncludeExcluded: m.get("include_excluded").boolean(),
 		External:        m.get("address").choice("internal", "external") == "external",
-		Service:         strings.ToLower(m.get("service").textOr("")),
+		Service:         strings.ToLower(m.get("service").str()),
 	}
 	m.exactlyOne("rancher", "kubernetes")
 	if v := m.get("rancher"); v.given() {
@@ -21,7 +21,7 @@ func readDiscover(v value) *Discover {
 	}
 	if v := m.get("kubernetes"); v.given() {
 		m := v.mapping("pools.discover.kubernetes")
-		d.Kubernetes = &Kubernetes{Kubeconfig: m.get("kubeconfig").readableFile(), Context: m.get("context").textOr("")}
+		d.Kubernetes = &Kubernetes{Kubeconfig: m.get("kubeconfig").readableFile(), Context: m.get("context").str()}
 		if d.Kubernetes.Context != "" && !m.get("kubeconfig").given() && !m.broken {
 			m.get("context").fail(`add "kubeconfig", or remove "context" to use the cluster that drover runs in`, "there is no kubeconfig to find it in")
 		}
@@ -41,8 +41,8 @@ func readRancher(v value) *Rancher {
 	rancher := &Rancher{
 		TokenFile: m.need("token_file", "a file with a Rancher API token").secretFile(),
 		CA:        m.get("ca").caFile(),
-		Cluster:   m.need("cluster", `the cluster's name or id, or "local" for Rancher's own`).textOr(""),
-		Pool:      m.get("pool").textOr(""),
+		Cluster:   m.need("cluster", `the cluster's name or id, or "local" for Rancher's own`).str(),
+		Pool:      m.get("pool").str(),
 		Interval:  m.get("interval").duration(30 * time.Second),
 	}
 	const example = `"https://rancher.example.com"`

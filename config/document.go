@@ -28,7 +28,8 @@ func (r *reader) document(data []byte) *yaml.Node {
 		r.errors.add(0, "check that this is the right file", "the file is larger than %d MiB", maxFileSize>>20)
 		return nil
 	}
-	lines := strings.Split(string(textfile.Decode(data)), "\n")
+	// Text copied from a web page has no-break spaces, which YAML would take for letters of a key.
+	lines := strings.Split(strings.ReplaceAll(string(textfile.Decode(data)), "\u00a0", " "), "\n")
 	marks := 0
 	for i, line := range lines {
 		if strings.ContainsFunc(line, func(c rune) bool { return unicode.IsControl(c) && c != '\t' }) {
@@ -112,7 +113,7 @@ var slips = []struct {
 	cause, fix string
 }{
 	{regexp.MustCompile(`^[ -]*\t`), "this line is indented with a tab, which YAML does not allow", "indent with spaces"},
-	{regexp.MustCompile(`^ *\x{a0}`), "this line is indented with a no-break space, as copied from a web page", "indent with plain spaces"},
+	{regexp.MustCompile("^ *```"), "this line is a Markdown fence, copied with an example", "remove it, and the one that closes it"},
 	{regexp.MustCompile(`(: |- |[\[,]) *\*\*?\.`), `a wildcard without quotes reads as a YAML alias`, `quote it: "*.example.com"`},
 	{regexp.MustCompile(`(: |- |, ?|\[) *\[[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*\]`), `an IPv6 address without quotes reads as a YAML list`, `quote it: "[fd00::1]:443"`},
 	{regexp.MustCompile(`(^|[^$])[\[{].*\$\{`), `${NAME} needs quotes inside [ ] or { }`, `quote the value: "${NAME}"`},

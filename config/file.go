@@ -110,7 +110,7 @@ func exists(path string) bool {
 
 // mayBeSecret reports whether a token seems to stand where its file's path belongs.
 func (v value) mayBeSecret() bool {
-	s, _ := v.text()
+	s := v.str()
 	if !strings.HasSuffix(v.key, "_file") && v.key != "key" {
 		return false
 	}

@@ -10,7 +10,7 @@ func readCheck(m mapping) Check {
 	c := Check{
 		Scheme:   TCP,
 		Status:   readStatuses(m.get("status")),
-		Body:     m.get("body").textOr(""),
+		Body:     m.get("body").str(),
 		Interval: m.get("interval").duration(DefaultInterval),
 		Timeout:  m.get("timeout").duration(DefaultTimeout),
 		Rise:     m.get("rise").integer(DefaultRise, 1, 1000),

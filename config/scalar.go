@@ -14,7 +14,7 @@ func (v value) isOff() bool {
 	if !v.given() || v.isMap() {
 		return false
 	}
-	s, _ := v.text()
+	s := v.str()
 	return slices.Contains([]string{"off", "false", "no", "none"}, strings.ToLower(s))
 }
 
@@ -91,7 +91,7 @@ func (v value) duration(fallback time.Duration) time.Duration {
 
 // durationOrOff reads a time that is zero when it is off or left out.
 func (v value) durationOrOff() time.Duration {
-	s, _ := v.text()
+	s := v.str()
 	if d, ok := parseDuration(s); ok || v.isOff() {
 		return d
 	}

@@ -33,11 +33,15 @@ func readOutbound(v value) Outbound {
 	m := v.mapping("outbound")
 	out := Outbound{CA: m.get("ca").caFile()}
 	proxy := m.get("proxy")
+	proxy.hidden = true
 	// Proxies are often written without a scheme, which HTTPS_PROXY allows.
 	if s, ok := proxy.text(); ok && !strings.Contains(s, "://") {
 		proxy.part = "http://" + s
 	}
 	if u := proxy.url(`"http://user:password@proxy.example.com:3128"`, "http", "https", "socks5", "socks5h"); u != nil {
+		if strings.Trim(u.Path, "/")+u.RawQuery+u.Fragment != "" {
+			proxy.reject("end it with the port, and %-escape the signs in a password", "has a path or a query")
+		}
 		out.Proxy = u.String()
 	}
 	for _, item := range m.get("no_proxy").list() {

@@ -19,6 +19,8 @@ type value struct {
 	line int
 	node *yaml.Node
 	part string // one item of a comma list, which node holds whole
+
+	hidden bool // it may hold a password, in whatever shape a mistake has left it
 }
 
 func (v value) given() bool { return v.node != nil }
@@ -38,6 +40,9 @@ func (v value) reject(fix, why string) { v.fail(fix, "%s %s", v.shown(), why) }
 
 // shown is the value for a message. What came from the environment stays ${NAME}.
 func (v value) shown() string {
+	if v.hidden {
+		return "the value"
+	}
 	if v.part != "" && !strings.Contains(v.node.Value, "${") && !hasPassword(v.node.Value) {
 		return quote(v.part)
 	}
@@ -229,12 +234,10 @@ func (v value) text() (string, bool) {
 	return s, s != ""
 }
 
-// textOr is text with a default.
-func (v value) textOr(fallback string) string {
-	if s, ok := v.text(); ok {
-		return s
-	}
-	return fallback
+// str is text for a caller that takes "" for none.
+func (v value) str() string {
+	s, _ := v.text()
+	return s
 }
 
 func (v value) textOrEmpty() (string, bool) {
