@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/drover-lb/drover/cmd/internal/table"
 	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/discover"
 )
 
 func checkCommand() *cobra.Command {
@@ -30,6 +32,9 @@ It binds nothing and sends nothing. Warnings do not change the exit status.`,
 		if err != nil {
 			return err
 		}
+		if err := checkDiscovery(cfg, *path); err != nil {
+			return err
+		}
 		for _, warning := range append(cfg.Warnings, serviceWarnings(cfg, *path)...) {
 			warning.Cause = "warning: " + warning.Cause
 			fmt.Fprintln(cmd.ErrOrStderr(), warning)
@@ -41,6 +46,20 @@ It binds nothing and sends nothing. Warnings do not change the exit status.`,
 		return err
 	}
 	return cmd
+}
+
+// checkDiscovery looks inside kubeconfigs, which the configuration's reader only opens.
+func checkDiscovery(cfg *config.Config, file string) error {
+	var errs []error
+	for _, pool := range cfg.Pools {
+		if pool.Discover == nil {
+			continue
+		}
+		if err := discover.Check(*pool.Discover); err != nil {
+			errs = append(errs, fmt.Errorf("%s: pool %q: %w", file, pool.Name, err))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 func printCheckedRoutes(w io.Writer, cfg *config.Config) error {
