@@ -11,48 +11,7 @@ import (
 	"github.com/drover-lb/drover/config"
 )
 
-// A proxy is a section, with the defaults that it inherits.
-type proxy struct {
-	*statement
-	defaults *proxy
-	settings map[string]*statement // the last line with each keyword
-	rules    []rule
-	ruled    bool
-	servers  map[string]upstream // by the port that a server without one gets
-}
-
-func newProxy(s *statement, defaults *proxy) *proxy {
-	p := &proxy{statement: s, defaults: defaults, settings: map[string]*statement{}, servers: map[string]upstream{}}
-	if defaults != nil && len(defaults.settings) < 1000 {
-		maps.Copy(p.settings, defaults.settings)
-	}
-	for _, line := range s.children {
-		if title, negated := strings.CutPrefix(haproxyTitle(line), "no "); negated {
-			delete(p.settings, title)
-		} else {
-			p.settings[title] = line
-		}
-	}
-	return p
-}
-
-// setting returns the line in force for a keyword, marked as translated, or nil.
-func (p *proxy) setting(keyword string) *statement {
-	s := p.settings[keyword]
-	if s != nil {
-		s.fate = max(s.fate, translated)
-	}
-	return s
-}
-
-func (p *proxy) checkRules() []*statement {
-	own := find(p.statement, "http-check")
-	if len(own) == 0 && p.defaults != nil {
-		return p.defaults.checkRules()
-	}
-	return own
-}
-
+// A haproxy reads the sections of one file.
 type haproxy struct {
 	*plan
 	disk     *disk
@@ -250,6 +209,10 @@ func (h *haproxy) pass(f *proxy, b bind, req request) (*statement, target) {
 	}
 	if p.refuses() || p.admitted.isEmpty() {
 		return p.at, target{scheme: p.scheme}
+	}
+	if p.httpsPort != "" {
+		// It tells a client nothing, and the rules judge the client again over HTTPS.
+		return p.at, target{scheme: p.scheme, httpsPort: p.httpsPort}
 	}
 	p.access = p.admitted.access()
 	return p.at, p.target

@@ -96,7 +96,7 @@ func haproxyTitle(s *statement) string {
 // haproxyBoilerplate tunes HAProxy itself, or asks for what drover does by default.
 const haproxyBoilerplate = `
 	daemon user group uid gid chroot pidfile master-worker nbproc nbthread cpu-map maxconn maxsslconn maxpipes fullconn backlog ulimit-n
-	quiet debug node description hard-stop-after spread-checks tune.* ssl-default-* ssl-dh-param-file ssl-server-verify ca-base crt-base
+	quiet debug node description hard-stop-after *spread-checks unix-bind default-server tune.* ssl-default-* ssl-dh-param-file ssl-server-verify ca-base crt-base
 	log log-* retries retry-on http-reuse hash-type mode resolvers+* stats+socket stats+timeout stats+maxconn tcp-request+inspect-delay
 	timeout+* no+option+* no+log option+dontlognull option+dontlog-normal option+log-* option+logasap option+redispatch option+forwardfor
 	option+http-server-close option+http-keep-alive option+httpclose option+forceclose option+abortonclose option+tcpka
@@ -107,6 +107,9 @@ func haproxyWords() vocabulary {
 	return vocabulary{
 		title: haproxyTitle,
 		boilerplate: func(s *statement) bool {
+			if haproxyTitle(s) == "option forwardfor" && slices.Contains(s.words, "header") {
+				return false
+			}
 			// An ACL does nothing by itself. The rules that use it are translated or reported.
 			return matches(strings.ReplaceAll(haproxyTitle(s), " ", "+"), haproxyBoilerplate+" acl")
 		},

@@ -50,7 +50,7 @@ func (n *nginx) readLocations(server *nginxServer, listen nginxListen, base rout
 		switch {
 		case n.overworked():
 			return nil
-		case strings.Contains(l.prefix, ".well-known/acme-challenge"):
+		case strings.Contains(l.prefix, ".well-known/acme-challenge") && !strings.Contains(l.prefix, "(?!"):
 			l.drop()
 			l.remark("", "this location is left out: drover answers its own ACME challenges, and passes others to the host's nodes")
 		case l.isPattern() || !strings.HasPrefix(l.prefix, "/"):

@@ -19,7 +19,7 @@ const nginxBoilerplate = `
 
 // nginxProtections decide who is served.
 const nginxProtections = `
-	allow deny internal satisfy auth_* *_auth* limit_req limit_conn limit_except secure_link* valid_referers
+	allow deny internal auth_* *_auth* limit_req limit_conn limit_except secure_link* valid_referers
 	ssl_verify_client ssl_crl ssl_ocsp proxy_ssl_crl access_by_lua* rewrite_by_lua* js_access modsecurity* app_protect_* SecRules* DeniedUrl`
 
 func nginxWords() vocabulary {

@@ -107,6 +107,6 @@ func remarkOnIdle(s *statement, idle time.Duration) {
 func remarkOnSegments(s *statement, prefix string) {
 	if !strings.HasSuffix(prefix, "/") {
 		s.remark("add a route for each such path that the nodes serve",
-			"drover matches whole segments, so this access rule covers %[1].100s and %[1].100s/…, but no longer %[1].100s-old", prefix)
+			"drover matches whole segments, so this access rule covers %.100[1]s and %.100[1]s/…, but no longer %.100[1]s-old", prefix)
 	}
 }
