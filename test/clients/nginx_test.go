@@ -1,11 +1,15 @@
 package clients
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/drover-lb/drover/test/internal/rig"
@@ -25,25 +29,71 @@ http {
 	uwsgi_temp_path tmp;
 	scgi_temp_path tmp;
 	server {
-		listen %s proxy_protocol %s;
+		listen %s %s;
 		ssl_certificate %s;
 		ssl_certificate_key %s;
 		return 200 "$proxy_protocol_addr:$proxy_protocol_port $proxy_protocol_server_port ";
 	}
 }`
 
+// nginx starts one whose "listen" has these options.
+func (s *site) nginx(t *testing.T, options string) (nginx *rig.Process, addr string) {
+	dir := t.TempDir()
+	file, addr := filepath.Join(dir, "nginx.conf"), fmt.Sprint("127.0.0.1:", rig.FreePort(t))
+	must(t, os.WriteFile(file, fmt.Appendf(nil, nginxConfig, addr, options, s.leaf.CertFile, s.leaf.KeyFile), 0o600))
+	nginx = rig.Start(t, "nginx", "-p", dir, "-c", file, "-e", "stderr")
+	nginx.Until("it to listen", func() bool {
+		_, err := os.Stat(filepath.Join(dir, "nginx.pid"))
+		return err == nil
+	})
+	return nginx, addr
+}
+
+// nginx takes 1,000 requests on an HTTP/2 connection, and drops those that are already on their way.
+func TestNoPostIsLostToNginxsRequestLimit(t *testing.T) {
+	s := newSite(t)
+	_, addr := s.nginx(t, "http2")
+	s.start(t, "h2c", addr)
+	transport := &http.Transport{TLSClientConfig: s.clientTLS(), ForceAttemptHTTP2: true, MaxConnsPerHost: 1}
+	defer transport.CloseIdleConnections()
+	ctx, url := patiently(t), "https://"+s.Addr("https")
+	post := func() error {
+		request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, nil)
+		if err != nil {
+			return err
+		}
+		request.Host = "app.test"
+		reply, err := transport.RoundTrip(request)
+		if err != nil {
+			return err
+		}
+		defer reply.Body.Close()
+		if _, err = io.Copy(io.Discard, reply.Body); reply.StatusCode != http.StatusOK {
+			return errors.New(reply.Status)
+		}
+		return err
+	}
+	must(t, post()) // so that all the others share one connection to nginx
+
+	errs := make([]error, 50)
+	var all sync.WaitGroup
+	for i := range errs {
+		all.Go(func() {
+			for n := 0; n < 70 && errs[i] == nil; n++ {
+				errs[i] = post()
+			}
+		})
+	}
+	all.Wait()
+	must(t, errors.Join(errs...))
+}
+
 func TestNginxGetsTheClientsAddress(t *testing.T) {
 	for scheme, ssl := range map[string]string{"http": "", "https": "ssl", "tcp": "ssl"} {
 		for _, version := range []string{"v1", "v2"} {
 			t.Run(scheme+" "+version, func(t *testing.T) {
-				s, dir, addr := newSite(t), t.TempDir(), fmt.Sprint("127.0.0.1:", rig.FreePort(t))
-				file := filepath.Join(dir, "nginx.conf")
-				must(t, os.WriteFile(file, fmt.Appendf(nil, nginxConfig, addr, ssl, s.leaf.CertFile, s.leaf.KeyFile), 0o600))
-				nginx := rig.Start(t, "nginx", "-p", dir, "-c", file, "-e", "stderr")
-				nginx.Until("it to listen", func() bool {
-					_, err := os.Stat(filepath.Join(dir, "nginx.pid"))
-					return err == nil
-				})
+				s := newSite(t)
+				nginx, addr := s.nginx(t, "proxy_protocol "+ssl)
 				s.start(t, scheme, addr, "proxy_protocol: "+version)
 				_, port, _ := net.SplitHostPort(s.Addr("https"))
 

@@ -17,6 +17,9 @@ const (
 	maxIdle = 512
 	// maxShared is how many keys of one idleConns may have HTTP/2 connections before unused ones make room.
 	maxShared = 128
+	// maxCalls is how many requests nginx takes on an HTTP/2 connection. It drops any more that are
+	// already on their way, and a POST among them could not be sent again.
+	maxCalls = 1000
 )
 
 // A key is all that a connection to a node was made for.
@@ -137,8 +140,9 @@ func (c *idleConns) reserve(k key, now time.Time) *node2 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, n := range c.shared[k] {
-		if n.epoch == k.endpoint.Epoch() && !n.raw.HungUp() && n.conn.Reserve() == nil {
+		if n.calls < maxCalls && n.epoch == k.endpoint.Epoch() && !n.raw.HungUp() && n.conn.Reserve() == nil {
 			n.since = now
+			n.calls++
 			n.users.Add(1)
 			return n
 		}
@@ -189,7 +193,7 @@ func (c *idleConns) closeIf(over func(*tenure) bool) {
 func (c *idleConns) closeShared(over func(*tenure) bool) {
 	for k, list := range c.shared {
 		c.shared[k] = slices.DeleteFunc(list, func(n *node2) bool {
-			if n.users.Load() > 0 || n.conn.Err() == nil && !over(&n.tenure) {
+			if n.users.Load() > 0 || n.calls < maxCalls && n.conn.Err() == nil && !over(&n.tenure) {
 				return false
 			}
 			_ = n.raw.Close() // which ends the connection's goroutine too

@@ -29,6 +29,7 @@ type node2 struct {
 	raw   *sock.Conn
 	conn  *http.ClientConn
 	users atomic.Int32
+	calls int // so far; under its idleConns' lock
 }
 
 // opaque hides a connection's TLS from net/http, as drover has done the handshake.
@@ -51,7 +52,7 @@ func (x *exchange) connect2() (*node2, retry, error) {
 		DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil },
 	}
 	transport.Protocols.SetUnencryptedHTTP2(true)
-	n := &node2{tenure: x.tenure(), raw: s.Raw}
+	n := &node2{tenure: x.tenure(), raw: s.Raw, calls: 1}
 	if err == nil {
 		n.conn, err = transport.NewClientConn(context.Background(), "http", x.job.Address().String())
 	}
