@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"net/http/httputil"
@@ -121,12 +122,12 @@ func (h *h1Speaker) Read(p []byte) (n int, err error) {
 	}
 	if h.left > 0 {
 		n, err = h.body.Read(p[:min(int64(len(p)), h.left)])
-		if h.left -= int64(n); err == io.EOF && h.left > 0 {
+		if h.left -= int64(n); errors.Is(err, io.EOF) && h.left > 0 {
 			err = io.ErrUnexpectedEOF
 		}
 		return n, err
 	}
-	if n, err = h.body.Read(p); err == io.EOF && h.chunks {
+	if n, err = h.body.Read(p); errors.Is(err, io.EOF) && h.chunks {
 		if n > 0 {
 			return n, nil // the trailers may not have been sent yet
 		}

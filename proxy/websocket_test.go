@@ -42,8 +42,8 @@ func (r role) acceptsWebsocket(then string, fields ...string) step {
 	})
 }
 
-func websocketOpens(from, to role, path string, fields ...string) step {
-	return steps(from.asksForWebsocket(path, fields...), to.getsWebsocketRequest(path), to.acceptsWebsocket(""),
+func websocketOpens(from, to role, path string) step {
+	return steps(from.asksForWebsocket(path), to.getsWebsocketRequest(path), to.acceptsWebsocket(""),
 		from.gets("101"), framesPass(from, to))
 }
 
