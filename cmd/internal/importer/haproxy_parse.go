@@ -110,6 +110,9 @@ func haproxyWords() vocabulary {
 			if haproxyTitle(s) == "option forwardfor" && slices.Contains(s.words, "header") {
 				return false
 			}
+			if s.name() == "errorfile" {
+				return s.arg(2) == "/etc/haproxy/errors/"+s.arg(1)+".http" // the packages' own pages
+			}
 			// An ACL does nothing by itself. The rules that use it are translated or reported.
 			return matches(strings.ReplaceAll(haproxyTitle(s), " ", "+"), haproxyBoilerplate+" acl")
 		},

@@ -97,6 +97,11 @@ routes: [{host: "**.apps.test", to: "tcp://apps:443", proxy_protocol: v1}, {host
   - {host: ["**.old.test", old.test], listen: http, redirect: "https://y.test", deny: 192.0.2.1}
   - {` + webRoute + `, deny: 192.0.2.1}`,
 		},
+		"only error pages of one's own are missed": {
+			input: webFrontend(" errorfile 503 /etc/haproxy/errors/503.http\n errorfile 502 /srv/sorry.http"),
+			want:  webPool + "routes: [{" + webRoute + "}]",
+			notes: []string{`6: "errorfile"`},
+		},
 		"lost protections": {
 			input: webFrontend(` http-request auth unless { http_auth(staff) }
  http-request deny if { method POST }

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/drover-lb/drover/config"
@@ -79,6 +80,13 @@ func convert(data []byte, file string, d *disk) (*Result, error) {
 	p.finish()
 	result := &Result{}
 	result.account(statements, words, false)
+	// A file that is included twice would be reported twice.
+	seen := map[Note]bool{}
+	result.Notes = slices.DeleteFunc(result.Notes, func(note Note) bool {
+		repeated := seen[note]
+		seen[note] = true
+		return repeated
+	})
 	if len(p.routes) > 0 {
 		result.YAML = append(result.heading(file), p.render(true).text.String()...)
 	}

@@ -85,6 +85,10 @@ routes:
 			want:  plainRoutes(`allow: "::1"`),
 			notes: []string{"1: matches no file"},
 		},
+		"a file included twice is reported once": {
+			input: plainSite("include extra; include extra;"), files: map[string]string{"/etc/lb/extra": "gzip on;"},
+			want: plainOnly, notes: []string{`1: "gzip"`},
+		},
 		"an include that cannot be read": {input: plainSite("include office;"), want: plainOnly, notes: []string{"!3: may hold access rules"}},
 		"inheritance replaces lists": {
 			input: plainSite(`add_header A "x; ${y}"; add_header B 'b c'; proxy_hide_header Server; allow 10.0.0.0/8; deny all;
