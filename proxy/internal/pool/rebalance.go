@@ -15,6 +15,7 @@ const (
 	tolerance = 4
 	// returnWithin is how long the client of a closed tunnel may take. Rancher's agents take 10 s.
 	returnWithin = 15 * time.Second
+	patience     = int(returnWithin / tick)
 	// Moving that fills no node for this long is of no use, and is not tried again for a pause,
 	// which doubles each time.
 	progressWithin = 30 * time.Second
@@ -103,10 +104,17 @@ func (m *mover) step(g *group, v *view, now time.Time) {
 	m.move(g, v, shares, surplus, now)
 }
 
+// rest stops all moving until unevenness has lasted: the counts are wrong while tunnels
+// are still arriving from an older process.
+func (p *pool) rest() {
+	for _, g := range p.groups {
+		g.mover = mover{ticks: patience}
+	}
+}
+
 // lasts reports whether unevenness has lasted long enough to act on. Unless a node has just
 // returned, it comes from clients that have left, and they may be about to come back by themselves.
 func (m *mover) lasts(uneven bool) bool {
-	const patience = int(returnWithin / tick)
 	if m.uneven++; !uneven {
 		m.uneven = 0
 	}

@@ -181,6 +181,27 @@ func TestRebalanceWaitsForClientsThatLeftByThemselves(t *testing.T) {
 	})
 }
 
+func TestRebalanceRestsDuringASlowHandOver(t *testing.T) {
+	for last, moves := range map[int]bool{120: false, 20: true} {
+		simulate(t, func(t *testing.T, s *site) {
+			p := web(nodeA, nodeB)
+			p.Rebalance.Paths = []string{agentPath}
+			s.load(file(p))
+			var all []*client
+			for range 6 {
+				all = append(all, s.adopt(Place{"web", nodeA, 443}, 20)...)
+				pass(10 * time.Second)
+			}
+			wantEnded(t, all, 0)
+			all = append(all, s.adopt(Place{"web", nodeB, 443}, last)...)
+			pass(returnWithin + 5*tick)
+			if got := ended(all); (got > 0) != moves {
+				t.Errorf("%d were closed with 120 and %d on the nodes", got, last)
+			}
+		})
+	}
+}
+
 func TestRebalanceTouchesOnlyListedTunnels(t *testing.T) {
 	simulate(t, func(t *testing.T, s *site) {
 		p := web(nodeA)

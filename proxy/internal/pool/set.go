@@ -250,6 +250,7 @@ func (s *Set) Adopt(l *Lease, h Holder, at Place, kind Kind, path string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p := s.pool(at.Pool)
+	p.rest()
 	addr, _ := parseAddress(at.Node)
 	n := p.byAddr[addr]
 	if n == nil {
