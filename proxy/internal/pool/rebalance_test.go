@@ -202,6 +202,25 @@ func TestRebalanceRestsDuringASlowHandOver(t *testing.T) {
 	}
 }
 
+func TestRebalanceByClientIPMovesAdoptedTunnelsOfKnownClients(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		p := web(nodeA, nodeB)
+		p.Balance, p.Rebalance.Paths = config.ClientIP, []string{agentPath}
+		s.load(file(p))
+		known, unknown := s.adopt(Place{"web", nodeA, 443}, 40), s.adopt(Place{"web", nodeA, 443}, 10)
+		for i, c := range known {
+			c.From(clientAddr(i))
+		}
+		pass(2 * time.Minute)
+		wantEnded(t, unknown, 0)
+		for i, c := range known {
+			if at, _ := c.outcome(); at.IsZero() != (s.ownerOf(0, clientAddr(i)) == nodeA) {
+				t.Errorf("client %d belongs to %s, and was ended at %v", i, s.ownerOf(0, clientAddr(i)), at)
+			}
+		}
+	})
+}
+
 func TestRebalanceTouchesOnlyListedTunnels(t *testing.T) {
 	simulate(t, func(t *testing.T, s *site) {
 		p := web(nodeA)
