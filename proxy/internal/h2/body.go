@@ -120,6 +120,10 @@ func (s *Stream) Buffered() (n int, ended bool) {
 func (s *Stream) CloseRead() {
 	s.c.mu.Lock()
 	defer s.c.mu.Unlock()
+	s.dropBody()
+}
+
+func (s *Stream) dropBody() {
 	s.body.dropped, s.body.starved = true, false
 	s.body.data.Reset()
 	s.grantCredit()

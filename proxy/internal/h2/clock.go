@@ -38,6 +38,8 @@ func (c *Conn) tick() {
 		c.warn()
 	}
 
+	c.stopUploads(now)
+
 	// A busy connection makes these again, which costs little once a second.
 	c.retireSpares()
 	c.retireWriter()
@@ -46,7 +48,7 @@ func (c *Conn) tick() {
 	}
 
 	switch {
-	case c.writeSince != 0, c.phase == warned, c.phase < closing && c.headerSince != 0:
+	case c.writeSince != 0, c.phase == warned, c.phase < closing && (c.headerSince != 0 || len(c.early) > 0):
 		c.keepTicking()
 	case c.phase == serving && c.idleSince != 0 && !c.ticking:
 		c.timer.Reset(c.idleSince + c.opts.IdleTimeout - now)

@@ -58,6 +58,7 @@ type Conn struct {
 	spare     []*Stream            // finished, each with a goroutine waiting for the next request
 	staffed   map[*Stream]struct{} // all that have a goroutine
 	lastID    uint32               // the highest stream that the client has opened
+	early     []earlyReply         // the oldest first
 	wasReset  []uint32             // streams lately reset by the server
 	allowance allowance
 

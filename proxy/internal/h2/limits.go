@@ -47,6 +47,8 @@ const (
 	// resetMemory is how many streams that the server reset may still have frames on their way.
 	resetMemory = 2 * maxStreams
 
+	// uploadPatience is how long a request may go on once its reply has ended.
+	uploadPatience = time.Second
 	// pingPatience is how long a shutdown waits to hear that its first GOAWAY has arrived.
 	pingPatience = time.Second
 	// Closing a socket that then receives a frame resets it, which destroys what the client has

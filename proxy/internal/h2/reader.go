@@ -167,7 +167,7 @@ func (c *Conn) onHeaders(f *http2.HeadersFrame, s *Stream) error {
 		return s.onTrailers(b, f.StreamEnded())
 	case id%2 == 0:
 		return violation{http2.ErrCodeProtocol, "a client's stream with an even number"}
-	case id <= c.lastID && c.disowned(id):
+	case id <= c.lastID && (c.dropEarly(id, f.StreamEnded()) || c.disowned(id)):
 		return c.charge()
 	case id <= c.lastID:
 		return violation{http2.ErrCodeProtocol, "HEADERS on a closed stream"}
@@ -181,7 +181,7 @@ func (c *Conn) onHeaders(f *http2.HeadersFrame, s *Stream) error {
 	case b.tooLarge:
 		c.queueHead(id, 431, nil, true)
 		if !f.StreamEnded() {
-			c.sendReset(id, http2.ErrCodeNo)
+			c.repliedEarly(id)
 		}
 		return c.charge()
 	case !b.isRequest(f.StreamEnded()), f.Priority.StreamDep == id:
@@ -205,6 +205,11 @@ func (c *Conn) onData(f *http2.DataFrame, s *Stream) error {
 		}
 	}
 	switch {
+	case s == nil && c.dropEarly(f.StreamID, f.StreamEnded()):
+		if f.Length > 0 && !f.StreamEnded() { // some clients read the reply only after the upload
+			_ = c.framer.WriteWindowUpdate(f.StreamID, f.Length)
+		}
+		return nil
 	case s == nil && c.disowned(f.StreamID):
 		return nil
 	case s == nil, s.body.ended:
@@ -248,6 +253,7 @@ func (c *Conn) onReset(id uint32, s *Stream) error {
 	if s != nil {
 		s.fail(errResetByClient)
 	}
+	c.dropEarly(id, true)
 	return c.charge()
 }
 

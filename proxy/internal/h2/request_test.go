@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/net/http2"
 
@@ -253,6 +254,39 @@ func TestEarlyReplyStopsTheUpload(t *testing.T) {
 	c.fill(1, 100)
 	c.head(1, true, []string{"a", "1"})
 	c.getsNothingElse()
+}
+
+// curl 7.88 discards a reply that a reset follows at once.
+func TestEarlyReplyLetsTheClientEndTheUpload(t *testing.T) {
+	for status, head := range map[string][]string{
+		"204": request("POST", "/"),
+		"431": request("POST", "/", "a", strings.Repeat("x", 65<<10)),
+	} {
+		for name, end := range map[string]func(*client){
+			"data":     func(c *client) { c.must(c.WriteData(1, true, []byte("x"))) },
+			"trailers": func(c *client) { c.head(1, true, []string{"a", "1"}) },
+			"reset":    func(c *client) { c.must(c.WriteRSTStream(1, http2.ErrCodeCancel)) },
+		} {
+			t.Run(status+" then "+name, func(t *testing.T) {
+				c := dial(t, options(noContent))
+				c.head(1, false, head)
+				c.getsHead(1, status)
+				c.eventually("the handler has gone", func(c *Conn) bool {
+					if len(c.early) == 1 {
+						c.early[0].since += time.Hour // however slowly this test runs
+					}
+					return c.running == 0
+				})
+				for range 8 { // more than the window
+					c.fill(1, frameSize)
+					expect[*http2.WindowUpdateFrame](c)
+				}
+				end(c)
+				c.getsNothingElse()
+				c.eventually("no reset is due", func(c *Conn) bool { return len(c.early) == 0 })
+			})
+		}
+	}
 }
 
 func TestHandlerHearsThatTheClientLeft(t *testing.T) {

@@ -190,8 +190,9 @@ func (s *Stream) reset() {
 		return
 	case !s.replied:
 		s.c.sendReset(s.id, http2.ErrCodeInternal)
-	case !s.body.ended: // the reply stands, and the upload can stop (RFC 9113, section 8.1)
-		s.c.sendReset(s.id, http2.ErrCodeNo)
+	case !s.body.ended:
+		s.dropBody()
+		s.c.repliedEarly(s.id)
 	}
 	s.fail(errReset)
 }
