@@ -105,7 +105,8 @@ func TestOutOfDescriptors(t *testing.T) {
 	since := s.nodeStatus("a").Ports[0].Since
 
 	leave := s.mob()
-	s.play(logShows("cannot accept", "too many open files"), logShows("health checks cannot be sent"), pause(time.Second), framesPass(client, node))
+	s.play(logShows("cannot accept", "too many open files"), logShows("health checks cannot be sent"), pause(time.Second),
+		framesPass(client, node), visitor.asks("GET /"), visitor.gets("503"), visitor.getsText("overloaded"))
 	leave()
 	s.play(connectionsAre(2), second.serves(visitor, "GET /"), third.serves(guest, "GET /"))
 
