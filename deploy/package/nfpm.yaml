@@ -19,8 +19,16 @@ contents:
   - {dst: /etc/drover, type: dir, file_info: {mode: 0755}}
   # Laid out as in the repository, so that the manual's links work.
   - {dst: /usr/share/doc/drover, type: dir, file_info: {mode: 0755}}
-  - {src: docs, dst: /usr/share/doc/drover/docs, type: tree}
-  - {src: deploy, dst: /usr/share/doc/drover/deploy, type: tree}
+  - {dst: /usr/share/doc/drover/docs, type: dir, file_info: {mode: 0755}}
+  - {src: "docs/*", dst: /usr/share/doc/drover/docs/, file_info: {mode: 0644}}
+  - {dst: /usr/share/doc/drover/deploy, type: dir, file_info: {mode: 0755}}
+  - {src: "deploy/rbac*.yaml", dst: /usr/share/doc/drover/deploy/, file_info: {mode: 0644}}
+  - {dst: /usr/share/doc/drover/deploy/grafana, type: dir, file_info: {mode: 0755}}
+  - {src: "deploy/grafana/*", dst: /usr/share/doc/drover/deploy/grafana/, file_info: {mode: 0644}}
+  - {dst: /usr/share/doc/drover/deploy/prometheus, type: dir, file_info: {mode: 0755}}
+  - {src: "deploy/prometheus/alerts.yaml", dst: /usr/share/doc/drover/deploy/prometheus/, file_info: {mode: 0644}}
+  - {dst: /usr/share/doc/drover/deploy/keepalived, type: dir, file_info: {mode: 0755}}
+  - {src: "deploy/keepalived/*", dst: /usr/share/doc/drover/deploy/keepalived/, file_info: {mode: 0644}}
   - {src: LICENSE, dst: /usr/share/doc/drover/copyright, file_info: {mode: 0644}}
 scripts:
   postinstall: deploy/package/postinstall.sh

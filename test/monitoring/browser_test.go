@@ -19,6 +19,9 @@ import (
 
 var screenshots = flag.String("screenshots", "", "a folder to save pictures of the status page in")
 
+// networkChanged ends all of Chromium's requests whenever the machine gains or loses an interface, as other tests make it do.
+const networkChanged = "ERR_NETWORK_CHANGED"
+
 // A browser is one tab of a real Chromium.
 type browser struct {
 	t        *testing.T
@@ -46,7 +49,9 @@ func openBrowser(t *testing.T, url string) *browser {
 			if err != nil {
 				return
 			}
-			_, _ = b.console.Write([]byte(message.Text + "\n"))
+			if !strings.Contains(message.Text, networkChanged) {
+				_, _ = b.console.Write([]byte(message.Text + "\n"))
+			}
 		}
 	})
 	readers.Go(func() {
@@ -57,7 +62,13 @@ func openBrowser(t *testing.T, url string) *browser {
 			_, _ = b.requests.Write([]byte(event.Request.URL + "\n"))
 		}
 	})
-	run(b, chromedp.Navigate(url))
+	testkit.Eventually(t, "the page to load", func() bool {
+		err := chromedp.Do(ctx, chromedp.Navigate(url))
+		if err != nil && !strings.Contains(err.Error(), networkChanged) {
+			t.Fatal(err)
+		}
+		return err == nil
+	})
 	return b
 }
 

@@ -53,7 +53,7 @@ func boot(t *testing.T, shared ...string) *machine {
 			case $unit in *journald*) ;; *) ln -sf /dev/null "etc/systemd/system/${unit##*/}" ;; esac
 		done`, m.root)
 
-	args := []string{"-ec", `for group in $0; do echo $$ >$group/cgroup.procs; done; exec "$@"`, strings.Join(cgroups(t), " "),
+	args := []string{"-ec", `for group in $0; do echo $$ >$group/cgroup.procs; done; exec "$@"`, strings.Join(cgroups(t, filepath.Base(dir)), " "),
 		nspawn, "--directory", m.root, "--machine", m.net.Name, "--overlay", "/usr:" + dir + "/changes:/usr",
 		"--network-namespace-path", "/run/netns/" + m.net.Name,
 		"--register=no", "--keep-unit", "--link-journal=no", "--resolv-conf=off", "--timezone=off", "--console=read-only"}
@@ -86,7 +86,8 @@ func boot(t *testing.T, shared ...string) *machine {
 }
 
 // cgroups makes a control group below this process's own, in each hierarchy that systemd manages.
-func cgroups(t *testing.T) (groups []string) {
+// nspawn mirrors one hierarchy in the other, so they must have the same name.
+func cgroups(t *testing.T, name string) (groups []string) {
 	t.Helper()
 	own, err := os.ReadFile("/proc/self/cgroup")
 	if err != nil {
@@ -99,8 +100,8 @@ func cgroups(t *testing.T) (groups []string) {
 	for line := range strings.Lines(string(own)) {
 		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
 		if mount, ok := mounts[fields[1]]; ok {
-			group, err := os.MkdirTemp(filepath.Join(mount, fields[2]), "drover-test-")
-			if err != nil {
+			group := filepath.Join(mount, fields[2], name)
+			if err := os.Mkdir(group, 0o755); err != nil {
 				rig.Lacking(t, "a control group of its own: "+err.Error())
 			}
 			groups = append(groups, group)
