@@ -121,6 +121,9 @@ func TestKeepalivedPair(t *testing.T) {
 			eventually(t, "service after "+fault.name, served)
 			took = time.Since(began)
 			t.Logf("%s: served again after %v", fault.name, took.Round(10*time.Millisecond))
+			if took > failoverLimit {
+				t.Logf("since %s:\n%s\n%s", began.Format(time.TimeOnly), pair[0].keepalived.Log(), pair[1].keepalived.Log())
+			}
 			if now, err := handshake(shared+":443", "app.test", roots); err != nil || !now.Equal(leaf) {
 				t.Errorf("after %s the certificate is another (%v)", fault.name, err)
 			}
