@@ -38,7 +38,7 @@ type Conn struct {
 
 	reader waiter
 	unread []byte
-	streak int32 // reads since the last wait
+	streak int32 // reads since one found nothing
 	noWait bool  // Read gives errWouldBlock rather than wait
 
 	writer waiter
@@ -125,6 +125,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 func (c *Conn) receive(p []byte) (int, error) {
 	if c.flags.Load()&readable == 0 && !c.Closed() {
+		c.streak = 0
 		return 0, errWouldBlock
 	}
 	if !c.use() {
@@ -136,6 +137,7 @@ func (c *Conn) receive(p []byte) (int, error) {
 	n, errno := sysReceive(int(c.fd), p, c.streak > longStreak)
 	c.done()
 	if errno == errWouldBlock {
+		c.streak = 0
 		return 0, errWouldBlock
 	}
 	// A short read has emptied the socket, unless an end or an urgent mark is waiting behind it.
@@ -164,9 +166,6 @@ func wouldBlock(err error) bool {
 func (c *Conn) WaitRead() error {
 	if c.unread != nil {
 		return nil
-	}
-	if c.flags.Load()&readable == 0 {
-		c.streak = 0
 	}
 	return c.wait(&c.reader, readable)
 }
