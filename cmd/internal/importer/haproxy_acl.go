@@ -91,7 +91,7 @@ func (h *haproxy) readACLs(section *statement) map[string]*acl {
 			if earlier := acls[s.arg(1)]; earlier != nil && earlier != always {
 				a = earlier
 			}
-			h.addTest(a, s.words[2:])
+			h.addTest(a, s.from(2))
 			acls[s.arg(1)] = a
 			s.use()
 		}

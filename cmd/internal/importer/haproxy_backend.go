@@ -99,9 +99,9 @@ func serverOptions(s *statement, inherited []*statement) map[string]string {
 	opts := map[string]string{}
 	for _, line := range append(slices.Clone(inherited), s) {
 		line.fate = max(line.fate, translated)
-		words := line.words[1:]
+		words := line.from(1)
 		if line == s {
-			words = s.words[min(3, len(s.words)):]
+			words = s.from(3)
 		}
 		for _, option := range options(words[:min(len(words), 200)], serverFlags) {
 			key := option[0]
@@ -187,7 +187,7 @@ func (h *haproxy) readCheck(p *proxy, opts map[string]string) check {
 		if d := timeOf(p.setting("timeout check"), time.Millisecond); d != config.DefaultTimeout {
 			c.timeout = d
 		}
-		c.readRequest(request.words[2:])
+		c.readRequest(request.from(2))
 		for _, s := range p.checkRules() {
 			c.readRule(s)
 		}

@@ -50,11 +50,11 @@ func (h *haproxy) readBindOptions(s *statement) (b bind, proxied bool) {
 	opts := map[string]string{}
 	var certs []string
 	if defaults := h.global.setting("ssl-default-bind-options"); defaults != nil {
-		for _, option := range options(defaults.words[1:], bindFlags) {
+		for _, option := range options(defaults.from(1), bindFlags) {
 			opts[option[0]] = option[1]
 		}
 	}
-	for _, option := range options(s.words[min(2, len(s.words)):], bindFlags) {
+	for _, option := range options(s.from(2), bindFlags) {
 		switch key := option[0]; {
 		case key == "crt":
 			certs = append(certs, h.certificates(h.file("crt-base", option[1]))...)

@@ -109,6 +109,23 @@ func TestUnreadableInput(t *testing.T) {
 	}
 }
 
+// Whichever directive is cut short, and after whichever word, the result is an error or passes check.
+func TestDirectivesCutShort(t *testing.T) {
+	for ends, cases := range map[string]map[string]translation{";{": nginxCases(), "\n": haproxyCases()} {
+		for _, tt := range cases {
+			for i, c := range tt.input {
+				rest := strings.IndexAny(tt.input[i:]+ends, ends)
+				if c != ' ' || rest < 2 {
+					continue
+				}
+				if result, err := run(tt.input[:i]+tt.input[i+rest:], tt.files); err == nil {
+					checkAccepted(t, result)
+				}
+			}
+		}
+	}
+}
+
 func many(format string, n int) string {
 	var b strings.Builder
 	for i := range n {

@@ -72,7 +72,7 @@ func listens(server *scope) []nginxListen {
 		if !repeated {
 			i, seen[address], all = len(all), len(all), append(all, nginxListen{at: s, address: address, ssl: server.one("ssl").arg(1) == "on"})
 		}
-		for _, option := range s.words[2:] {
+		for _, option := range s.from(2) {
 			switch key, _, _ := strings.Cut(option, "="); key {
 			case "ssl":
 				all[i].ssl = true
@@ -236,7 +236,7 @@ func readUpstreamServer(s *statement) (server, bool) {
 	}
 	s.use()
 	node := server{host: host, port: port}
-	for _, option := range s.words[2:] {
+	for _, option := range s.from(2) {
 		switch key, value, _ := strings.Cut(option, "="); key {
 		case "weight":
 			if node.weight, _ = strconv.Atoi(value); node.weight == 1 {

@@ -55,7 +55,7 @@ func serverNames(sc *scope) []string {
 	var hosts []string
 	for _, s := range sc.byName["server_name"] {
 		s.use()
-		for _, name := range s.words[1:] {
+		for _, name := range s.from(1) {
 			if patterns := nginxHosts(name); patterns != nil {
 				hosts = append(hosts, patterns...)
 			} else if name != "_" && name != "" {
@@ -137,7 +137,7 @@ func (n *nginx) readUpgrades(server *nginxServer, l nginxListen, base route, hos
 		if !ok || t.httpsPort == "" {
 			continue
 		}
-		condition := strings.Fields(strings.Trim(strings.Join(s.words[1:], " "), "() "))
+		condition := strings.Fields(strings.Trim(strings.Join(s.from(1), " "), "() "))
 		var taken []string
 		switch text := strings.Join(condition, " "); {
 		case slices.Contains([]string{"$scheme != https", "$scheme = http", "$https != on", "$https =", "$ssl_protocol ="}, text):

@@ -38,6 +38,9 @@ func (s *statement) arg(i int) string {
 	return s.words[i]
 }
 
+// from returns the words from the i-th on, which may be none.
+func (s *statement) from(i int) []string { return s.words[min(i, len(s.words)):] }
+
 func (s *statement) use() { s.fate = translated }
 
 // drop counts s and its block as boilerplate.

@@ -58,6 +58,9 @@ func splitAddress(s, defaultPort string) (host string, port uint16, ok bool) {
 
 // listenAddress gives one form to every way of saying "all interfaces", since drover binds both IP versions.
 func listenAddress(s string) (string, bool) {
+	if s == "" {
+		return "", false
+	}
 	if isNumber(s) {
 		s = ":" + s
 	}
