@@ -33,18 +33,18 @@ func (b *body) trim() {
 
 func (s *Stream) onData(f *http2.DataFrame) error {
 	b, data := &s.body, f.Data()
+	b.ended = f.StreamEnded()
 	if b.credit -= int(f.Length); b.credit < 0 {
 		return s.c.refuse(s.id, http2.ErrCodeFlowControl, "DATA beyond the window")
 	}
 	if b.due >= 0 {
-		if b.due -= int64(len(data)); b.due < 0 || b.due > 0 && f.StreamEnded() {
+		if b.due -= int64(len(data)); b.due < 0 || b.due > 0 && b.ended {
 			return s.c.refuse(s.id, http2.ErrCodeProtocol, "the body disagrees with content-length")
 		}
 	}
 	if !b.dropped {
 		b.data.Write(data)
 	}
-	b.ended = f.StreamEnded()
 	s.closeIfDone()
 	s.grantCredit() // for padding, and for what was dropped
 	s.readable.Signal()

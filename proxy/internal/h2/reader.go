@@ -151,8 +151,12 @@ func (c *Conn) sendReset(id uint32, code http2.ErrCode) {
 // refuse answers a client's mistake with a stream error (RFC 9113, section 5.4.2). It costs the
 // client as much as a reset of its own would.
 func (c *Conn) refuse(id uint32, code http2.ErrCode, reason string) error {
-	c.sendReset(id, code)
-	if s := c.streams[id]; s != nil {
+	s := c.streams[id]
+	// A client that has its whole reply may cut its upload short, and should keep the reply.
+	if s == nil || !s.replied || !s.body.ended {
+		c.sendReset(id, code)
+	}
+	if s != nil {
 		s.fail(fmt.Errorf("HTTP/2 stream %v: %s", code, reason))
 	}
 	return c.charge()

@@ -289,6 +289,22 @@ func TestEarlyReplyLetsTheClientEndTheUpload(t *testing.T) {
 	}
 }
 
+func TestUploadCutShortAfterTheReplyIsAnErrorOnlyForTheHandler(t *testing.T) {
+	result := make(chan error, 1)
+	c := dial(t, options(func(s *Stream) {
+		noContent(s)
+		_, err := io.ReadAll(s)
+		result <- err
+	}))
+	c.head(1, false, request("POST", "/", "content-length", "5"))
+	c.getsHead(1, "204")
+	c.must(c.WriteData(1, true, nil))
+	if receive(t, result) == nil {
+		t.Error("the body ended cleanly")
+	}
+	c.getsNothingElse()
+}
+
 func TestHandlerHearsThatTheClientLeft(t *testing.T) {
 	for name, leave := range map[string]func(*client){
 		"reset":      func(c *client) { c.must(c.WriteRSTStream(1, http2.ErrCodeCancel)) },
