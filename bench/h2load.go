@@ -81,7 +81,7 @@ func (h h2load) judge(summary, protocol string) (float64, error) {
 	switch {
 	case err != nil:
 		return 0, fmt.Errorf("cannot read the summary: %w", err)
-	case good == 0 || failed+errored+late > 0 || !strings.HasSuffix(line("status codes: "), " 0 3xx, 0 4xx, 0 5xx"):
+	case data == 0 || failed+errored+late > 0 || !strings.HasSuffix(line("status codes: "), " 0 3xx, 0 4xx, 0 5xx"):
 		return 0, fmt.Errorf("%d requests succeeded, and %d failed", good, failed)
 	case data < good*body || data > (good+inFlight)*body:
 		return 0, fmt.Errorf("%d replies of %d bytes came to %d bytes", good, body, data)
@@ -90,5 +90,5 @@ func (h h2load) judge(summary, protocol string) (float64, error) {
 	case h.perGiB:
 		return float64(data) / (1 << 30), nil
 	}
-	return float64(good), nil
+	return float64(data) / float64(body), nil // a large reply in flight has cost its share
 }

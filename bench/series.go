@@ -17,6 +17,9 @@ type tally struct {
 
 // p99 is in milliseconds.
 func (t tally) p99() float64 {
+	if len(t.latencies) == 0 { // no large reply was complete in the time given
+		return t.took.Seconds() * 1000
+	}
 	slices.Sort(t.latencies)
 	return t.latencies[(len(t.latencies)*99+99)/100-1].Seconds() * 1000
 }
