@@ -106,6 +106,33 @@ func TestStoreDown(t *testing.T) {
 	s.hides("s3cret")
 }
 
+// Agents have pinned the first root, so it must outlast the store's data, whoever comes first afterwards.
+func TestANewInstanceAtAnEmptiedStoreGetsTheOldRoot(t *testing.T) {
+	t.Parallel()
+	v := startValkey(t, "127.0.0.1")
+	yaml := fmt.Sprintf("acme: {directory: 'https://127.0.0.1:1/', storage: %q}\noutbound: {ca: %q}\nroutes:\n", v.url, v.ca.File) + route("inside.test", "internal")
+	join := func() *site {
+		s := startSite(t, freePorts(t), yaml)
+		eventually(t, "a root", func() bool { return s.Infos()[0].Issuer != "" })
+		return s
+	}
+	// Its root is the oldest of all, but nobody trusts it.
+	outsider := startSite(t, freePorts(t), "routes:\n"+route("inside.test", "internal"))
+	veteran := join()
+	roots := internalRoots(t, veteran)
+	veteran.stop()
+	_, err := v.do("FLUSHALL")
+	must(t, err)
+	newcomer := join()
+
+	veteran.start()
+	serves(t, veteran.https, "inside.test", roots)
+	awaits(t, newcomer.https, "inside.test", roots)
+	outsider.reload(yaml)
+	awaits(t, outsider.https, "inside.test", roots)
+	serves(t, veteran.https, "inside.test", roots)
+}
+
 func TestRenewsAloneRatherThanExpire(t *testing.T) {
 	t.Parallel()
 	for name, fail := range map[string]func(*valkey){

@@ -8,9 +8,10 @@ package store
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"time"
 )
@@ -97,61 +98,15 @@ func (s *Store) Newest(ctx context.Context, key string, have []byte, dated func(
 	return have, errors.Join(errs...)
 }
 
-// Settle returns the one value of a key that is made once and never changes, calling create
-// if there is none. The first value to reach the shared store holds for all; a different one
-// in the state folder is kept under another name. With ErrShared it returns the folder's
-// value or nil, and makes none, since the others may already have settled on theirs.
-func (s *Store) Settle(ctx context.Context, key string, create func() ([]byte, error), check func([]byte) error) ([]byte, error) {
-	mine, err := s.Local(key, check)
-	if err != nil {
-		return nil, err
-	}
-	if s.shared == nil {
-		if mine != nil {
-			return mine, nil
-		}
-		return s.local.create(key, create)
-	}
-	theirs, err := s.shared.load(ctx, key)
-	if err == nil && theirs == nil {
-		offer := mine
-		if offer == nil {
-			if offer, err = create(); err != nil {
-				return nil, err
-			}
-		}
-		theirs, err = s.shared.offer(ctx, key, offer)
-	}
-	if err != nil {
-		return mine, err
-	}
-	if bytes.Equal(mine, theirs) {
-		return mine, nil
-	}
-	if err := check(theirs); err != nil {
-		return mine, fmt.Errorf("%w: %s: %w", ErrShared, prefix+key, err)
-	}
-	if mine != nil {
-		sum := sha256.Sum256(mine)
-		if err := s.local.save(ctx, fmt.Sprintf("%s.replaced-%x", key, sum[:4]), mine); err != nil {
-			return mine, err
+// Matching returns the state folder's values whose keys match pattern, as far as they can be read.
+func (s *Store) Matching(pattern string) (values [][]byte) {
+	keys, _ := fs.Glob(os.DirFS(string(s.local)), pattern)
+	for _, key := range keys {
+		if value, _ := s.local.load(context.Background(), key); value != nil {
+			values = append(values, value)
 		}
 	}
-	return theirs, s.local.save(ctx, key, theirs)
-}
-
-// Local returns the state folder's value of key, or nil, and writes nothing.
-func (s *Store) Local(key string, check func([]byte) error) ([]byte, error) {
-	value, err := s.local.load(context.Background(), key)
-	if value == nil {
-		return nil, err
-	}
-	if err := check(value); errors.Is(err, ErrVersion) {
-		return nil, fmt.Errorf("%s: %w", s.local.path(key), err)
-	} else if err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w\n  fix: restore it from a backup, or move it away to have a new one made", s.local.path(key), err)
-	}
-	return value, nil
+	return values
 }
 
 // TryLock takes a lock against all who use this state folder or shared store, or fails

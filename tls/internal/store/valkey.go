@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -27,8 +28,9 @@ const (
 
 // A valkey is a Valkey or Redis server.
 type valkey struct {
-	host string // for messages, as the URL may hold a password
-	pool *redis.Pool
+	host  string // for messages, as the URL may hold a password
+	place string // tells it from other stores: its address and database
+	pool  *redis.Pool
 }
 
 func newValkey(rawURL, caFile string) (*valkey, error) {
@@ -48,7 +50,7 @@ func newValkey(rawURL, caFile string) (*valkey, error) {
 		return redis.DialURLContext(ctx, rawURL, redis.DialTLSConfig(secure), redis.DialTLSHandshakeTimeout(commandTimeout),
 			redis.DialReadTimeout(commandTimeout), redis.DialWriteTimeout(commandTimeout))
 	}
-	return &valkey{host: u.Host, pool: &redis.Pool{
+	return &valkey{host: u.Host, place: u.Host + "/" + cmp.Or(strings.Trim(u.Path, "/"), "0"), pool: &redis.Pool{
 		DialContext: dial,
 		// Commands are rare, so a restart of the server usually falls between two.
 		TestOnBorrowContext: func(ctx context.Context, c redis.Conn, _ time.Time) error {
