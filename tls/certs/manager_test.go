@@ -169,14 +169,15 @@ func TestBackoff(t *testing.T) {
 		spent += backoff(refused, attempts, nil)
 	}
 	if attempts > 5 {
-		t.Errorf("%d refused orders in the first hour, want 5 at most", attempts)
+		t.Errorf("%d attempts in the first hour, want 5 at most", attempts)
 	}
 	now := time.Now()
 	brief := &issued{created: now, cert: &tls.Certificate{Leaf: &x509.Certificate{NotAfter: now.Add(time.Hour)}}}
 	for _, c := range []struct{ got, want time.Duration }{
 		{backoff(unreachable, 0, nil), 2 * time.Second},
 		{backoff(unreachable, 1000, nil), 5 * time.Minute},
-		{backoff(refused, 1000, nil), time.Hour},
+		{backoff(refused, 10, nil), time.Hour},
+		{backoff(refused, 1000, nil), 6 * time.Hour},
 		{backoff(refused, 1000, brief), 3 * time.Minute},
 	} {
 		if c.got != c.want {

@@ -18,6 +18,8 @@ const (
 	storePoll   = time.Minute // also bounds every wait, as timers stand still while a machine sleeps
 	troublePoll = 10 * time.Second
 	lockPoll    = time.Second // while another has the lock, or the first certificate waits for the storage
+
+	dayOfFailures = 28 // that the CA counts: four quick ones, then one an hour
 )
 
 // ordered is a host whose certificate comes from an ACME CA. One goroutine, run, keeps it current.
@@ -54,7 +56,7 @@ func openOrdered(ctx context.Context, name string, at *office, before *ordered, 
 		o.staple.Store(before.staple.Load())
 	}
 	// Errors are left to run, which reads the storage again at once.
-	if _ = o.sync(ctx, at.store.Alone()); o.held.Load() == nil || o.expired() {
+	if _ = o.sync(ctx, at.store.Alone()); !usable(o.served.Load()) {
 		_ = o.sync(ctx, at.store)
 	}
 	return o
@@ -62,9 +64,34 @@ func openOrdered(ctx context.Context, name string, at *office, before *ordered, 
 
 func (o *ordered) key() string { return o.office.ca.Key(o.name) }
 
-func (o *ordered) expired() bool {
-	held := o.held.Load()
-	return held != nil && time.Now().After(held.cert.Leaf.NotAfter)
+func usable(cert *tls.Certificate) bool { return cert != nil && time.Now().Before(cert.Leaf.NotAfter) }
+
+// standIn finds something to serve until the CA delivers: what the host had from before,
+// which may be nil, or else the last certificate that another CA gave it.
+func (o *ordered) standIn(before source) {
+	if before != nil && !usable(o.served.Load()) {
+		if cert, err := before.certificate(new(tls.ClientHelloInfo)); err == nil {
+			// Its staple would go stale.
+			o.serve(&tls.Certificate{Certificate: cert.Certificate, PrivateKey: cert.PrivateKey, Leaf: cert.Leaf})
+		}
+	}
+	if usable(o.served.Load()) {
+		return
+	}
+	var latest time.Time
+	for _, record := range o.office.store.Matching(order.KeyAtAnyCA(o.name)) {
+		if cert, created, err := store.DecodeCertificate(record); err == nil && usable(cert) && created.After(latest) {
+			latest = created
+			o.serve(cert)
+		}
+	}
+}
+
+// serve never puts an expired certificate in the place of one that works.
+func (o *ordered) serve(cert *tls.Certificate) {
+	if usable(cert) || !usable(o.served.Load()) {
+		o.served.Store(cert)
+	}
 }
 
 func (o *ordered) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
@@ -143,6 +170,9 @@ func (o *ordered) tend(ctx context.Context) (time.Duration, error) {
 		return lockPoll, o.failure
 	case err != nil && ctx.Err() == nil:
 		wait := backoff(err, o.failures, held)
+		if f, ok := errors.AsType[*order.Failure](err); ok {
+			f.Follow(o.failure)
+		}
 		o.failure, o.failures, o.retryAt = err, o.failures+1, time.Now().Add(wait)
 		o.log.Warn("certificate not issued", "serving", o.served.Load() != nil, "retry_in", wait, "error", err)
 		return 0, err
@@ -166,8 +196,11 @@ func (o *ordered) due(held *issued) time.Time {
 func backoff(err error, failures int, held *issued) time.Duration {
 	wait := min(2*time.Second<<min(failures, 10), 5*time.Minute)
 	if f, ok := errors.AsType[*order.Failure](err); ok && f.Counted {
-		// CAs allow only a few failed validations an hour.
-		wait = min(15*time.Second<<(2*min(failures, 10)), time.Hour)
+		// CAs allow only a few failed validations an hour. And Let's Encrypt pauses a name after
+		// 1,152 in a row, which hourly tries of two challenges would reach before a certificate expires.
+		if wait = min(15*time.Second<<(2*min(failures, 10)), time.Hour); failures >= dayOfFailures {
+			wait = 6 * time.Hour
+		}
 	}
 	if held != nil {
 		wait = min(wait, max(held.life()/20, time.Second)) // several tries before it expires, however short its life
@@ -228,7 +261,7 @@ func (o *ordered) hold(record []byte) error {
 	cert, created, err := store.DecodeCertificate(record)
 	if err == nil {
 		o.held.Store(&issued{record, cert, created})
-		o.served.Store(cert)
+		o.serve(cert)
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package certs
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"reflect"
@@ -122,7 +121,9 @@ func (m *Manager) source(ctx context.Context, t, old *table, u use) (_ source, e
 			}
 			// One that serves already learns of other storage from its goroutine, after the swap.
 			if t.authority.term.Load() == nil {
-				if err := t.authority.refresh(ctx, t.office.store, time.Now()); err != nil && !errors.Is(err, store.ErrShared) {
+				// With a root it can serve, and any fault is for the status.
+				err := t.authority.refresh(ctx, t.office.store, time.Now())
+				if err != nil && t.authority.term.Load() == nil && !errors.Is(err, store.ErrShared) {
 					return nil, err
 				}
 			}
@@ -139,12 +140,7 @@ func (m *Manager) source(ctx context.Context, t, old *table, u use) (_ source, e
 		o := old.ordered[u.host]
 		if o == nil || t.office != old.office {
 			o = openOrdered(ctx, u.host, t.office, o, m.log)
-			if before := old.hosts[u.host]; before != nil && o.served.Load() == nil {
-				// Until the CA delivers, what the host had is better than nothing. A staple would go stale.
-				if cert, err := before.certificate(new(tls.ClientHelloInfo)); err == nil {
-					o.served.Store(&tls.Certificate{Certificate: cert.Certificate, PrivateKey: cert.PrivateKey, Leaf: cert.Leaf})
-				}
-			}
+			o.standIn(old.hosts[u.host])
 		}
 		t.ordered[u.host] = o
 		return o, nil

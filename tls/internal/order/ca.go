@@ -41,8 +41,13 @@ func (ca CA) Check() error {
 
 // Key is where the certificate for name is stored. Each CA has its own place, or two
 // instances would replace each other's for ever while only one has a new directory.
-func (ca CA) Key(name string) string {
-	return ca.folder() + "/" + strings.Replace(name, "*", "+", 1) + "/certificate.json"
+func (ca CA) Key(name string) string { return keyIn(ca.folder(), name) }
+
+// KeyAtAnyCA is a pattern that matches the Key for name of every CA.
+func KeyAtAnyCA(name string) string { return keyIn("acme/*", name) }
+
+func keyIn(folder, name string) string {
+	return folder + "/" + strings.Replace(name, "*", "+", 1) + "/certificate.json"
 }
 
 func (ca CA) folder() string {

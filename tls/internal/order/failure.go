@@ -6,20 +6,37 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
+	"unicode"
 
 	"github.com/mholt/acmez/v3/acme"
 )
 
-const maxCause = 600 // characters; a CA's error may be a whole web page
+const maxText = 600 // characters; a CA's error may be a whole web page
 
 // A Failure is why an order failed, for an operator to read.
 type Failure struct {
 	Cause, Fix string
 	// Counted says that the CA took part, so its rate limits may count the attempt.
 	Counted bool
+
+	limited bool     // by the CA's rate limit
+	reason  *Failure // of a limited one: the last failure of another kind, or nil
+}
+
+// Follow notes the failure before f. A few failed validations reach
+// a rate limit, whose refusal says nothing of what there is to mend.
+func (f *Failure) Follow(previous error) {
+	if p, ok := errors.AsType[*Failure](previous); ok && f.limited && p.Counted {
+		if f.reason = p; p.limited {
+			f.reason = p.reason
+		}
+	}
 }
 
 func (f *Failure) Error() string {
+	if f.reason != nil {
+		return f.Cause + "; before that, " + f.reason.Error()
+	}
 	if f.Fix == "" {
 		return f.Cause
 	}
@@ -41,6 +58,7 @@ func (ca CA) explain(name string, registered bool, err error) *Failure {
 		kind := strings.TrimPrefix(problem.Type, acme.ProblemTypeNamespace)
 		f.Cause = fmt.Sprintf("the CA refused (%s): %s", kind, problem.Detail)
 		f.Fix, f.Counted = ca.remedy(name, registered, problem), true
+		f.limited = problem.Type == acme.ProblemTypeRateLimited
 	} else if request, ok := errors.AsType[*url.Error](err); ok && f.Fix == "" {
 		f.Cause = fmt.Sprintf("cannot reach %s: %v", request.URL, request.Err)
 		f.Fix = "check that address, and outbound.proxy if this machine needs a proxy"
@@ -52,8 +70,14 @@ func (ca CA) explain(name string, registered bool, err error) *Failure {
 	} else if f.Fix == "" && ca.ACME.DNS != nil {
 		f.Fix = "check the provider under acme.dns, and set acme.dns.resolvers to servers that see the zone as the CA does"
 	}
-	f.Cause = fmt.Sprintf("%.*s", maxCause, strings.Join(strings.Fields(f.Cause), " "))
+	f.Cause, f.Fix = oneLine(f.Cause), oneLine(f.Fix)
 	return &f
+}
+
+// oneLine makes text fit for a log or a terminal. Any of it may be the CA's, or from a page that the CA quotes.
+func oneLine(text string) string {
+	words := strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
+	return fmt.Sprintf("%.*s", maxText, strings.Join(words, " "))
 }
 
 func (ca CA) remedy(name string, registered bool, problem acme.Problem) string {
