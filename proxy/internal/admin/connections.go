@@ -34,7 +34,9 @@ func (c *connections) track(conn net.Conn, state http.ConnState) {
 	switch {
 	case state == http.StateNew:
 		client, _, _ = net.SplitHostPort(conn.RemoteAddr().String())
-		if len(c.clients) >= maxConnections || c.perClient[client] >= maxPerClient {
+		// The machine itself always gets its part: keepalived gives up the address if its probe is shut out.
+		own, _, _ := net.SplitHostPort(conn.LocalAddr().String())
+		if len(c.clients) >= maxConnections && client != own || c.perClient[client] >= maxPerClient {
 			conn.Close()
 			return
 		}

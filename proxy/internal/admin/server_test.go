@@ -205,6 +205,8 @@ func TestOneClientCannotTakeEveryConnection(t *testing.T) {
 	})
 }
 
+const ownHost = 200
+
 // A peer is a connection that knows only where it is from, and whether it was closed.
 type peer struct {
 	net.Conn
@@ -213,6 +215,7 @@ type peer struct {
 }
 
 func (p *peer) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.IPv4(192, 0, 2, p.host)} }
+func (p *peer) LocalAddr() net.Addr  { return &net.TCPAddr{IP: net.IPv4(192, 0, 2, ownHost)} }
 func (p *peer) Close() error         { p.closed = true; return nil }
 
 func TestConnectionsOfAllClientsAreLimited(t *testing.T) {
@@ -225,6 +228,13 @@ func TestConnectionsOfAllClientsAreLimited(t *testing.T) {
 		}
 		if p.closed {
 			open.track(p, http.StateClosed)
+		}
+	}
+	// keepalived gives up the machine's address if its probe is shut out.
+	for i := range maxPerClient + 1 {
+		p := &peer{host: ownHost}
+		if open.track(p, http.StateNew); p.closed != (i == maxPerClient) {
+			t.Fatalf("connection %d from the machine itself: closed is %t", i+1, p.closed)
 		}
 	}
 }
