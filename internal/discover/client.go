@@ -86,11 +86,11 @@ func (c *client) refused(path string, code int, message string) error {
 	}
 	switch code {
 	case http.StatusUnauthorized:
-		return &Error{Cause: cause, Fix: c.fixes.unauthorized, err: ErrUnauthorized}
+		return &Error{Cause: cause, Fix: c.fixes.unauthorized, err: errUnauthorized}
 	case http.StatusForbidden:
-		return &Error{Cause: cause, Fix: c.fixes.forbidden, err: ErrForbidden}
+		return &Error{Cause: cause, Fix: c.fixes.forbidden, err: errForbidden}
 	case http.StatusNotFound:
-		return &Error{Cause: cause, Fix: c.fixes.address, err: ErrNotFound}
+		return &Error{Cause: cause, Fix: c.fixes.address, err: errNotFound}
 	case http.StatusProxyAuthRequired:
 		return &Error{Cause: cause, Fix: "put the right user and password in the proxy's URL"}
 	case http.StatusGone:

@@ -58,7 +58,7 @@ func newSource(d config.Discover, out config.Outbound, inTerminal bool) (source,
 		return &rancher{Rancher: *d.Rancher, out: out, filter: f, service: d.Service}, nil
 	}
 	k := &kubernetes{Kubernetes: *d.Kubernetes, out: out, filter: f, service: d.Service, accountDir: serviceAccountDir}
-	k.plugin.quoteStderr = inTerminal
+	k.plugin.inTerminal = inTerminal
 	if k.Kubeconfig != "" {
 		_, err = k.access()
 	}

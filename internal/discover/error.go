@@ -7,15 +7,12 @@ import (
 	"unicode"
 )
 
-// The faults that a caller may want to tell apart, with errors.Is.
+// The replies that change what a source does next.
 var (
-	ErrUnauthorized = errors.New("the credentials were refused")
-	ErrScopedToken  = errors.New("the token is scoped to one cluster")
-	ErrForbidden    = errors.New("the credentials lack a right")
-	ErrNoCluster    = errors.New("no such cluster")
-	ErrNotFound     = errors.New("no such object")
-
-	errExpired = errors.New("the API no longer has that version")
+	errUnauthorized = errors.New("the credentials were refused")
+	errForbidden    = errors.New("the credentials lack a right")
+	errNotFound     = errors.New("no such object")
+	errExpired      = errors.New("the API no longer has that version")
 )
 
 // An Error is one line of cause and one of fix. Neither holds a secret.

@@ -17,25 +17,8 @@ func Explain(ctx context.Context, d config.Discover, out config.Outbound) (Repor
 	return src.list(ctx, c)
 }
 
-// RancherSetting reads one of Rancher's settings, such as agent-tls-mode.
-func RancherSetting(ctx context.Context, r config.Rancher, out config.Outbound, name string) (string, error) {
-	_, c, err := connectOnce(ctx, config.Discover{Rancher: &r}, out)
-	if err != nil {
-		return "", err
-	}
-	defer c.close()
-	var setting struct{ Value, Default string }
-	if err := c.get(ctx, "/v3/settings/"+url.PathEscape(name), &setting); err != nil {
-		return "", err
-	}
-	if setting.Value == "" {
-		return setting.Default, nil
-	}
-	return setting.Value, nil
-}
-
 // IngressAnnotations reads an Ingress of d's cluster or, if d asks Rancher, of the cluster that
-// Rancher itself runs in. Discovery does not need that right, so ErrForbidden is no fault.
+// Rancher itself runs in. Discovery does not need that right, so a refusal is no fault.
 func IngressAnnotations(ctx context.Context, d config.Discover, out config.Outbound, namespace, name string) (map[string]string, error) {
 	_, c, err := connectOnce(ctx, d, out)
 	if err != nil {

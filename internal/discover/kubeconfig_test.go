@@ -8,9 +8,11 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -146,7 +148,7 @@ func TestBrokenKubeconfigs(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := write(t, filepath.Join(t.TempDir(), "kubeconfig"), test.text)
-			_ = refusal(t, config.Discover{Kubernetes: &config.Kubernetes{Kubeconfig: path}}, test.want)
+			refusal(t, config.Discover{Kubernetes: &config.Kubernetes{Kubeconfig: path}}, test.want)
 		})
 	}
 }
@@ -198,6 +200,25 @@ func TestPluginIsRunAgainOnlyWhenItsTokenIsDue(t *testing.T) {
 	with(api.expectList(), "newest")
 }
 
+// A plugin that hangs is run again and again, so what it has started must not pile up.
+func TestAPluginsChildrenEndWithIt(t *testing.T) {
+	pipe := filepath.Join(t.TempDir(), "pipe")
+	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	r := start(t, askKubernetes(t, "server: 'https://127.0.0.1:1'", "exec: {command: /bin/sh, args: [-c, 'sleep 60 > "+pipe+" & wait']}"), t.TempDir())
+	held, err := os.Open(pipe) // returns once the child has the other end
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer held.Close()
+	r.stop()
+	stopped := time.Now()
+	if _, _ = io.ReadAll(held); time.Since(stopped) > 30*time.Second {
+		t.Error("the plugin's child ran to its end")
+	}
+}
+
 func TestProxyURLComesBeforeOutbound(t *testing.T) {
 	server, ca := serve(t, http.HandlerFunc(whoami))
 	var tunnels atomic.Int32
@@ -225,7 +246,7 @@ func TestProxyURLComesBeforeOutbound(t *testing.T) {
 	if _, err := Explain(t.Context(), through(secret), config.Outbound{NoProxy: []string{"*"}}); err != nil || tunnels.Load() != 1 {
 		t.Errorf("%d tunnels, %v", tunnels.Load(), err)
 	}
-	_ = refusal(t, through("not-"+secret), "407", "password")
+	refusal(t, through("not-"+secret), "407", "password")
 }
 
 func TestOutboundCAIsTrustedBesideTheClusters(t *testing.T) {
@@ -238,7 +259,7 @@ func TestOutboundCAIsTrustedBesideTheClusters(t *testing.T) {
 
 func TestInCluster(t *testing.T) {
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
-	_ = refusal(t, config.Discover{Kubernetes: &config.Kubernetes{}}, "this is not a pod")
+	refusal(t, config.Discover{Kubernetes: &config.Kubernetes{}}, "this is not a pod")
 
 	server, ca := serve(t, http.HandlerFunc(whoami))
 	host, port, _ := net.SplitHostPort(server.Listener.Addr().String())

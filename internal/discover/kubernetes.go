@@ -152,7 +152,7 @@ func (k *kubernetes) failed(err error) error {
 	if err != nil {
 		k.forget()
 	}
-	if errors.Is(err, ErrUnauthorized) {
+	if errors.Is(err, errUnauthorized) {
 		k.plugin.forget()
 	}
 	return err

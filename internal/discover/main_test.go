@@ -79,8 +79,8 @@ func explain(t testing.TB, d config.Discover) Report {
 	return report
 }
 
-// refusal returns Explain's error, which must have each of the words, and be a line of cause and one of fix.
-func refusal(t *testing.T, d config.Discover, words ...string) error {
+// refusal checks that Explain's error has each of the words, and is a line of cause and one of fix.
+func refusal(t *testing.T, d config.Discover, words ...string) {
 	t.Helper()
 	report, err := Explain(t.Context(), d, config.Outbound{})
 	if err == nil {
@@ -98,7 +98,6 @@ func refusal(t *testing.T, d config.Discover, words ...string) error {
 			t.Errorf("%q is missing from: %s", word, text)
 		}
 	}
-	return err
 }
 
 // secret is a part of every token and password in these tests.

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"reflect"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -34,7 +35,7 @@ type execConfig struct {
 
 // A plugin runs credential plugins, and keeps the last one's answer until it expires or is refused.
 type plugin struct {
-	quoteStderr bool
+	inTerminal bool
 
 	ran     *execConfig // nil if nothing is kept
 	kept    credentials
@@ -100,6 +101,11 @@ func (p *plugin) run(ctx context.Context, a *access) ([]byte, error) {
 	cmd.Env = append(cmd.Env, "KUBERNETES_EXEC_INFO="+string(info))
 	var stdout, stderr capped
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if !p.inTerminal { // where Ctrl-C must reach it
+		// It is often a script. One that hangs is run again and again, and what it has started must not pile up.
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+		cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	}
 	cmd.WaitDelay = time.Second // a child that it leaves behind may hold the pipes
 	err = cmd.Run()
 	switch {
@@ -110,7 +116,7 @@ func (p *plugin) run(ctx context.Context, a *access) ([]byte, error) {
 			"%s: cannot run the plugin: %s", a.origin, quotable(err.Error()))
 	case ctx.Err() != nil:
 		err = fmt.Errorf("no answer in %s", pluginTimeout)
-	case p.quoteStderr && len(stderr) > 0:
+	case p.inTerminal && len(stderr) > 0:
 		return nil, failure(err, "give the plugin what it asks for, in drover's environment or the kubeconfig's env",
 			"%s: the plugin %q failed: %v: %s", a.origin, e.Command, err, quotable(string(stderr)))
 	}

@@ -128,7 +128,7 @@ func (r *rancher) cluster(ctx context.Context, c *client) (rancherCluster, error
 		if byID == nil && cluster.ID == r.Cluster {
 			return cluster, nil
 		}
-		if byID != nil && !errors.Is(byID, ErrNotFound) && !errors.Is(byID, ErrForbidden) {
+		if byID != nil && !errors.Is(byID, errNotFound) && !errors.Is(byID, errForbidden) {
 			return cluster, byID
 		}
 	}
@@ -141,16 +141,16 @@ func (r *rancher) cluster(ctx context.Context, c *client) (rancherCluster, error
 		}
 	})
 	switch {
-	case errors.Is(err, ErrUnauthorized) && byID != nil:
+	case errors.Is(err, errUnauthorized) && byID != nil:
 		return rancherCluster{}, byID
-	case errors.Is(err, ErrUnauthorized):
-		return rancherCluster{}, failure(ErrUnauthorized,
+	case errors.Is(err, errUnauthorized):
+		return rancherCluster{}, failure(errUnauthorized,
 			"if the token is scoped to the cluster, write the cluster's id (c-...) in place of its name; otherwise make a new token, and put it in "+r.TokenFile,
 			"%s gave 401 Unauthorized when asked for the cluster named %q", c.server, r.Cluster)
 	case err != nil:
 		return rancherCluster{}, err
 	case len(named) == 0:
-		return rancherCluster{}, failure(ErrNoCluster, r.clusterFix(ctx, c), "%s shows this token no cluster with the name or id %q", c.server, r.Cluster)
+		return rancherCluster{}, failure(nil, r.clusterFix(ctx, c), "%s shows this token no cluster with the name or id %q", c.server, r.Cluster)
 	case len(named) > 1:
 		return rancherCluster{}, failure(nil, "write its id instead, one of: "+quotable(strings.Join(others, ", ")),
 			"%d clusters are named %q", len(named), r.Cluster)

@@ -1,7 +1,6 @@
 package discover
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -114,26 +113,22 @@ f is being removed by the autoscaler []
 func TestRancherRefusals(t *testing.T) {
 	for name, test := range map[string]struct {
 		token, cluster, pool string
-		kind                 error
 		words                []string
 	}{
-		"expired token":          {"token-old:" + secret, prodID, "", ErrUnauthorized, []string{"401", "expired"}},
-		"scoped to another":      {scopedToken, "local", "", ErrUnauthorized, []string{"scoped to another cluster"}},
-		"scoped, by name":        {scopedToken, "prod", "", ErrUnauthorized, []string{"write the cluster's id"}},
-		"scoped, machine pool":   {scopedToken, prodID, "workers", ErrScopedToken, []string{"no scope"}},
-		"wrong id":               {plainToken, "c-m-00000000", "", ErrNoCluster, []string{"prod (" + prodID + ")"}},
-		"name in the wrong case": {plainToken, "Prod", "", ErrNoCluster, []string{`"Prod"`, "prod ("}},
-		"two of one name":        {plainToken, "twin", "", nil, []string{"c-twin1, c-twin2"}},
-		"no right to nodes":      {blindToken, "prod", "workers", nil, []string{"lists no nodes", "nodes-view"}},
-		"wrong pool":             {plainToken, "prod", "wrokers", nil, []string{`6 before the filter pool "wrokers"`}},
-		"cluster without pools":  {plainToken, "local", "workers", nil, []string{"no machine pools", "selector"}},
-		"empty token file":       {"", "prod", "", nil, []string{"is empty"}},
+		"expired token":          {"token-old:" + secret, prodID, "", []string{"401", "expired"}},
+		"scoped to another":      {scopedToken, "local", "", []string{"scoped to another cluster"}},
+		"scoped, by name":        {scopedToken, "prod", "", []string{"write the cluster's id"}},
+		"scoped, machine pool":   {scopedToken, prodID, "workers", []string{"no scope"}},
+		"wrong id":               {plainToken, "c-m-00000000", "", []string{"prod (" + prodID + ")"}},
+		"name in the wrong case": {plainToken, "Prod", "", []string{`"Prod"`, "prod ("}},
+		"two of one name":        {plainToken, "twin", "", []string{"c-twin1, c-twin2"}},
+		"no right to nodes":      {blindToken, "prod", "workers", []string{"lists no nodes", "nodes-view"}},
+		"wrong pool":             {plainToken, "prod", "wrokers", []string{`6 before the filter pool "wrokers"`}},
+		"cluster without pools":  {plainToken, "local", "workers", []string{"no machine pools", "selector"}},
+		"empty token file":       {"", "prod", "", []string{"is empty"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			err := refusal(t, askRancher(t, newRancher(), test.token, test.cluster, test.pool), test.words...)
-			if test.kind != nil && !errors.Is(err, test.kind) {
-				t.Errorf("%v is not %v", err, test.kind)
-			}
+			refusal(t, askRancher(t, newRancher(), test.token, test.cluster, test.pool), test.words...)
 		})
 	}
 }
@@ -141,11 +136,11 @@ func TestRancherRefusals(t *testing.T) {
 func TestRancherThatCannotBeReached(t *testing.T) {
 	d := askRancher(t, newRancher(), plainToken, "prod", "")
 	d.Rancher.CA = ""
-	_ = refusal(t, d, "is not trusted", "issued by", "discover.rancher.ca")
+	refusal(t, d, "is not trusted", "issued by", "discover.rancher.ca")
 
 	plain := httptest.NewServer(newRancher())
 	d.Rancher.URL = plain.URL
-	_ = refusal(t, d, "redirects to https://", "X-Forwarded-Proto")
+	refusal(t, d, "redirects to https://", "X-Forwarded-Proto")
 	plain.Close()
 }
 
@@ -210,7 +205,7 @@ func TestBadRepliesAreNeverAList(t *testing.T) {
 		"the token, echoed":  {500, `{"message": "bad ` + plainToken + ` or ` + secret + `\n\u001b[2J"}`, "bad [token] or [token] [2J"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_ = refusal(t, nodesReply(t, func(w http.ResponseWriter, _ *http.Request) {
+			refusal(t, nodesReply(t, func(w http.ResponseWriter, _ *http.Request) {
 				w.WriteHeader(test.code)
 				_, _ = io.WriteString(w, test.body)
 			}), test.want)
@@ -218,13 +213,11 @@ func TestBadRepliesAreNeverAList(t *testing.T) {
 	}
 }
 
-func TestRancherServiceSettingAndIngress(t *testing.T) {
+func TestRancherServiceAndIngress(t *testing.T) {
 	rancher := newRancher()
 	d := askRancher(t, rancher, plainToken, "local", "")
 	d.Service = "kube-system/traefik"
-	if err := refusal(t, d, "403"); !errors.Is(err, ErrForbidden) {
-		t.Errorf("got %v", err)
-	}
+	refusal(t, d, "403")
 	cluster := http.NewServeMux()
 	cluster.HandleFunc("/api/v1/namespaces/kube-system/services", func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintf(w, `{"items": [%s]}`, traefik(30443))
@@ -238,12 +231,6 @@ func TestRancherServiceSettingAndIngress(t *testing.T) {
 	}
 	if got, err := IngressAnnotations(t.Context(), d, config.Outbound{}, "cattle-system", "rancher"); got["timeout"] != "1800" {
 		t.Errorf("got %v, %v", got, err)
-	}
-	for value, want := range map[string]string{"": "strict", "system-store": "system-store"} {
-		rancher.Update(func(s *ranchertest.State) { s.AgentTLSMode = value })
-		if got, err := RancherSetting(t.Context(), *d.Rancher, config.Outbound{}, "agent-tls-mode"); got != want {
-			t.Errorf("got %q, %v; want %q", got, err, want)
-		}
 	}
 }
 

@@ -83,11 +83,11 @@ func (r *rancher) machinePools(ctx context.Context, c *client, cluster rancherCl
 		}
 	})
 	switch {
-	case errors.Is(err, ErrUnauthorized):
+	case errors.Is(err, errUnauthorized):
 		// The same token has just listed the nodes.
-		return nil, failure(ErrScopedToken, "make a token with no scope; or "+useSelector,
+		return nil, failure(err, "make a token with no scope; or "+useSelector,
 			"the token is scoped to the cluster %s, so Rancher answers 401 when it asks for machine pools", quotable(cluster.ID))
-	case errors.Is(err, ErrNotFound), err == nil && len(byName) == 0:
+	case errors.Is(err, errNotFound), err == nil && len(byName) == 0:
 		return nil, failure(nil, "give the token's user the role View Nodes (nodes-view); a custom or imported cluster has no pools, so "+useSelector,
 			"%s shows this token no machine pools in the cluster %q", c.server, r.Cluster)
 	case err != nil:

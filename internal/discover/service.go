@@ -48,7 +48,7 @@ func (r *Report) addService(ref string, services map[string]service) error {
 	_, name, _ := strings.Cut(ref, "/")
 	s, exists := services[name]
 	if !exists {
-		return failure(ErrNotFound, `correct discover.service; "kubectl get services -A" lists them`, "the cluster has no service %s", ref)
+		return failure(nil, `correct discover.service; "kubectl get services -A" lists them`, "the cluster has no service %s", ref)
 	}
 	if len(s.ports) == 0 {
 		return failure(nil, "give it the type NodePort or LoadBalancer; if its pods use host ports, drop discover.service and route to those",

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"math/rand/v2"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -146,11 +147,17 @@ func (w *Watcher) succeed(members int, fully bool) {
 func (w *Watcher) fail(err error) {
 	cause, fix, _ := strings.Cut(err.Error(), "\n  fix: ")
 	w.mu.Lock()
-	repeated, kept := w.status.Error == cause, w.status.Members
+	repeated, kept := gist(w.status.Error) == gist(cause), w.status.Members
 	w.status.Error = cause
 	w.status.Errors++
 	w.mu.Unlock()
 	if !repeated {
 		w.log.Warn("discovery failed; keeping the last members", "members", kept, "error", cause, "fix", fix)
 	}
+}
+
+// gist leaves out times and ports: an expired certificate's error has the current
+// time in it, and a failed DNS query's has the port that it was sent from.
+func gist(cause string) string {
+	return regexp.MustCompile(`(\d{4}-\d\d-\d\dT\d\d)?:\d+`).ReplaceAllString(cause, "")
 }

@@ -1,12 +1,19 @@
 package discover
 
 import (
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
+	"io"
+	"log"
 	"log/slog"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/drover-lb/drover/config"
 	"github.com/drover-lb/drover/internal/discover/ranchertest"
@@ -45,6 +52,31 @@ func TestFaultsKeepTheLastMembers(t *testing.T) {
 	r.wantHistory("a b c, b c")
 	if got := savedNames(t, d, stateDir); got != "b c" {
 		t.Errorf("saved %q", got)
+	}
+}
+
+func TestAFaultThatNamesTheTimeIsLoggedOnce(t *testing.T) {
+	ca := testkit.NewCA(t)
+	server := httptest.NewUnstartedServer(nil)
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	cert := ca.Issue(t, "127.0.0.1").TLS
+	expired := *cert.Leaf
+	expired.NotAfter = time.Now().Add(-time.Minute)
+	der, err := x509.CreateCertificate(rand.Reader, &expired, &expired, expired.PublicKey, cert.PrivateKey)
+	if err != nil {
+		t.Fatal(err)
+	}
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: cert.PrivateKey}}}
+	server.StartTLS()
+	defer server.Close()
+
+	r := start(t, askKubernetes(t, fmt.Sprintf("server: %s, certificate-authority: %s", server.URL, ca.File), "token: "+secret), t.TempDir())
+	r.awaitError("current time")
+	first := r.Status().Error
+	testkit.Eventually(t, "a later time", func() bool { return r.Status().Error != first })
+	r.stop()
+	if n := strings.Count(r.log.String(), "discovery failed"); n != 1 {
+		t.Errorf("one fault was logged %d times", n)
 	}
 }
 

@@ -31,11 +31,6 @@ type requirement struct {
 	bound  int64 // of greater and less
 }
 
-// Matches reports whether labels meet every requirement.
-func (s Selector) Matches(labels map[string]string) bool {
-	return s.Unmet(labels) == ""
-}
-
 // Unmet returns the first requirement that labels do not meet, or "" if they meet all.
 func (s Selector) Unmet(labels map[string]string) string {
 	for _, r := range s.requirements {

@@ -24,7 +24,7 @@ func TestMatches(t *testing.T) {
 		sel, err := Parse(text)
 		if err != nil {
 			t.Errorf("%q: %v", text, err)
-		} else if got := sel.Matches(labels); got != want {
+		} else if got := sel.Unmet(labels) == ""; got != want {
 			t.Errorf("%q matches = %v, want %v", text, got, want)
 		}
 	}
