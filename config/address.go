@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,9 +36,11 @@ func canonicalHost(s string) (string, bool) {
 			return "", false
 		}
 	}
-	// A name that ends in a number is a mistyped IP address.
-	return s, len(s) <= 253 && !isNumber(last)
+	return s, len(s) <= 253 && !isNumber(last) && !mistypedIP.MatchString(s)
 }
+
+// mistypedIP matches a range (10.0.0.11-13) or a stray letter (10.0.0.1l). Like a name that ends in a number, no DNS has it.
+var mistypedIP = regexp.MustCompile(`^(\d+\.){3}\d[^.]*$`)
 
 func isNumber(s string) bool { return s != "" && strings.Trim(s, "0123456789") == "" }
 

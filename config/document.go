@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"regexp"
+	"sort"
 	"strconv"
 	"strings"
 	"unicode"
@@ -152,6 +153,11 @@ func (r *reader) syntaxError(err error, lines []string) {
 	if r.errors.count > 0 {
 		return
 	}
+	if message == "did not find expected key" || message == "did not find expected '-' indicator" {
+		if line, found := firstLineWith(err, lines); found {
+			at, fix = line, "line this line up with the others of its level, and check its quotes and brackets"
+		}
+	}
 	if anchor, ok := strings.CutPrefix(message, "unknown anchor '"); ok {
 		// It may be a password that starts with a star, so it is not shown.
 		alias := "*" + strings.TrimSuffix(anchor, "' referenced")
@@ -163,6 +169,19 @@ func (r *reader) syntaxError(err error, lines []string) {
 		message, fix = "an alias has no anchor", `quote a value that starts with "*", or define the anchor above it`
 	}
 	r.errors.add(at, fix, "this is not valid YAML: %.200s", message)
+}
+
+// firstLineWith finds the shortest start of the file that gives err. The library names only the line where
+// the block began, which for a key of a pool is the top of "pools". A large file is not worth parsing so often.
+func firstLineWith(err error, lines []string) (line int, found bool) {
+	if len(strings.Join(lines, "\n")) > 256<<10 {
+		return 0, false
+	}
+	i := sort.Search(len(lines), func(i int) bool {
+		got := yaml.Unmarshal([]byte(strings.Join(lines[:i+1], "\n")), new(yaml.Node))
+		return got != nil && got.Error() == err.Error()
+	})
+	return i + 1, i < len(lines)
 }
 
 // slipped reports whether a cause was given already: a file indented with tabs needs one message.

@@ -48,6 +48,9 @@ func unknownKeyFix(section, key string) string {
 		}
 	}
 	switch {
+	case section == "pools.health" && slices.Contains([]string{"path", "port", "host", "scheme"}, key):
+		// Kubernetes' probes have these keys.
+		return `put it in "url", as in url: "https://app.example.com:8443/ping"`
 	case nearby:
 		return fmt.Sprintf("did you mean %q?", near)
 	case len(homes) > 0:

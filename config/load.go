@@ -20,6 +20,8 @@ func Load(path string) (*Config, error) {
 	fix := "name drover's YAML file with -c, or write one with `drover init`"
 	if errors.Is(err, fs.ErrPermission) {
 		fix = "let drover's user read it, or run this as a user who may"
+	} else if here, _ := os.Stat(filepath.Base(path)); errors.Is(err, fs.ErrNotExist) && here != nil && here.Mode().IsRegular() {
+		fix = "to use the one in this folder, give -c " + here.Name()
 	}
 	if system, ok := errors.AsType[*fs.PathError](err); ok {
 		err = system.Err

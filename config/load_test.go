@@ -141,6 +141,15 @@ drover.yaml:7: unknown key "helth" in a pool
   fix: did you mean "health"?`)
 }
 
+func TestMissingFilePointsToOneInTheWorkingFolder(t *testing.T) {
+	dir := t.TempDir()
+	t.Chdir(dir)
+	write(t, dir, "drover.yaml", "")
+	if _, err := Load(filepath.Join(dir, "etc", "drover.yaml")); err == nil || !strings.HasSuffix(err.Error(), "give -c drover.yaml") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestMissingFileIsAnError(t *testing.T) {
 	dir := t.TempDir()
 	for path, want := range map[string]string{filepath.Join(dir, "none.yaml"): "no such file", dir: "is a directory"} {

@@ -182,6 +182,14 @@ func TestClientVerificationCoversEveryPathOfItsHost(t *testing.T) {
 	equal(t, "routes", got, []string{"[a.example.com]/ acme true", "[b.example.com]/ acme false", "[a.example.com]/admin acme true"})
 }
 
+// Clients that went elsewhere while their node was away belong to it again when it returns.
+func TestRebalanceGoesWithClientIP(t *testing.T) {
+	p := mustParse(t, inPool("balance: client_ip\n    rebalance: {ports: 7000}"), "").Pools[0]
+	if p.Balance != ClientIP || len(p.Rebalance.Ports) != 1 {
+		t.Errorf("got %+v", p)
+	}
+}
+
 func TestWarnings(t *testing.T) {
 	dir := t.TempDir()
 	write(t, dir, "token", "abc")
@@ -193,6 +201,8 @@ func TestWarnings(t *testing.T) {
 		inRoutes(`{host: 10.0.0.9, to: "tcp://p:443"}`):                                                                  "no name in a TLS handshake",
 		inRoutes(`{listen: 1, allow: "::1", to: "http://p"}`, `{listen: 1, path: /x, to: "http://p"}`):                   `path "/x" of the fallback is open to everyone`,
 		inRoutes(`{host: a.example.com, to: "http://p", tls: {cert: ` + leaf.CertFile + `, key: ` + leaf.KeyFile + `}}`): "not valid for a.example.com",
+		inRoutes(`{listen: 1, to: "http://p:443"}`):                                                                      "plain HTTP to the port of TLS",
+		inRoutes(`{listen: 1, to: "https://p:80"}`):                                                                      "TLS to the port of plain HTTP",
 		inTop("listeners: {api: 6443}"):                                                                                  "not bound",
 		oneRoute + "pools:\n  p: {nodes: a}\n  q: {nodes: a} #!":                                                         "no route uses it",
 		inPool("health: {for: 7001}"):                                                                                    "no route leads to port 7001",

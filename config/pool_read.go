@@ -101,11 +101,8 @@ func (p *poolDraft) readRebalance() {
 		p.Rebalance.Paths = append(p.Rebalance.Paths, item.urlPath())
 	}
 	p.Rebalance.Ports = m.get("ports").ports()
-	switch {
-	case len(m.members) == 0 && !m.broken:
+	if len(m.members) == 0 && !m.broken {
 		v.fail("add paths: [/v3/connect] or ports: [6443]", "it lists no tunnels to move")
-	case p.Balance == ClientIP:
-		v.fail(`remove "rebalance", or use balance: least_conn`, "with balance: client_ip, a moved client would return to the same node")
 	}
 }
 

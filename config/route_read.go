@@ -98,11 +98,22 @@ func (d *routeDraft) readTo(pools *poolSet) {
 	case d.pool != nil:
 		to.Pool = d.pool.Name
 		d.pool.lead(to, v)
+		checkUsualPort(to, v)
 	case !pools.broken && !v.r.errors.full():
 		v.fail(`define it under "pools"`+oneOf(name, pools.names), "%s uses a pool that is not defined", v.shown())
 	}
 	if d.To = to; to.Pool == "" {
 		d.pool = nil
+	}
+}
+
+// checkUsualPort warns of a slip that the default check, a connect, does not find: every node is up, and every request fails.
+func checkUsualPort(to Upstream, v value) {
+	switch {
+	case (to.Scheme == HTTP || to.Scheme == H2C) && to.Port == 443:
+		v.warn("use port 80, or https:// (h2:// for gRPC), or tcp:// to pass TLS through", "%s sends plain HTTP to the port of TLS", v.shown())
+	case (to.Scheme == HTTPS || to.Scheme == H2) && to.Port == 80:
+		v.warn("use port 443, or http:// (h2c:// for gRPC)", "%s sends TLS to the port of plain HTTP", v.shown())
 	}
 }
 
