@@ -134,7 +134,7 @@ func (p *pool) commonName() string {
 	if name != "" && isNumber(name[:1]) {
 		name = "node-" + name
 	}
-	return cmp.Or(name[:min(len(name), 50)], "nodes")
+	return cmp.Or(name[:min(len(name), 50)], "cluster")
 }
 
 func (p *pool) fields(withFiles bool) fields {
