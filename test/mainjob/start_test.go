@@ -50,7 +50,7 @@ func asNobody(t *testing.T, ns *rig.Namespace, dir string, args ...string) rig.R
 
 func TestAPrivilegedPortIsExplained(t *testing.T) {
 	ns, dir := rig.Netns(t), t.TempDir()
-	wantRefusal(t, asNobody(t, ns, dir, "run", "--host", site, "--nodes", "127.0.0.1:1", "--state-dir", "state"), "privileged", "setcap")
+	wantRefusal(t, asNobody(t, ns, dir, "run", "--host", site, "--nodes", "127.0.0.1:1", "--state-dir", "state"), "privileged", "setcap", "drover init")
 }
 
 func TestTheDemoNeedsNoRootAndNoNetwork(t *testing.T) {

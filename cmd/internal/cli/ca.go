@@ -23,7 +23,7 @@ func caCommand() *cobra.Command {
 If there is no root yet it is made, so Rancher can be given it before drover first runs.`,
 		Example: `  sudo drover ca > cacerts.pem
   kubectl -n cattle-system create secret generic tls-ca --from-file=cacerts.pem`,
-		Args: cobra.NoArgs,
+		Args: noFileArgument,
 	}
 	where := locatorFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -52,7 +52,10 @@ func findRoot(cmd *cobra.Command, where *locator) (root []byte, dir string, err 
 			unreadable = cmp.Or(unreadable, err)
 		}
 	}
-	if root == nil && unreadable != nil {
+	if denied, ok := errors.AsType[*fs.PathError](unreadable); ok && root == nil && errors.Is(denied, fs.ErrPermission) {
+		// The store's own advice would have the CA's key opened to this user.
+		return nil, "", fmt.Errorf("%w\n  fix: run this command as drover's user, or with sudo", denied)
+	} else if root == nil && unreadable != nil {
 		return nil, "", unreadable
 	}
 	cfg, err := rootConfig(cmd, where, dirs[0])

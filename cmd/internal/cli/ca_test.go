@@ -52,6 +52,18 @@ func TestCAPrintsOneRoot(t *testing.T) {
 		t.Fatalf("not a CA's certificate (%v)", err)
 	}
 
+	if os.Geteuid() != 0 { // root is refused nothing
+		if err := os.Chmod(state, 0); err != nil {
+			t.Fatal(err)
+		}
+		if _, message := ca(1, "-c", file); !strings.HasSuffix(message, "or with sudo\n") {
+			t.Errorf("with no right to the folder: %s", message)
+		}
+		if err := os.Chmod(state, 0o700); err != nil {
+			t.Fatal(err)
+		}
+	}
+
 	write("routes: half-edited")
 	for _, args := range [][]string{{"-c", file}, {"--state-dir", state}} {
 		if again, _ := ca(0, args...); again != first {

@@ -21,13 +21,12 @@ func checkCommand() *cobra.Command {
 		Short: "Validate the configuration, and the files that it names",
 		Long: `Check reports every error with its line and fix, or prints the routes as drover reads them.
 It binds nothing and sends nothing. Warnings do not change the exit status.`,
-		Example: "  drover check -c drover.yaml",
+		Example:    "  drover check -c drover.yaml",
+		Args:       noFileArgument,
+		SuggestFor: []string{"validate", "test", "configtest"},
 	}
 	path := configFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(args) > 0 {
-			return usagef("check takes no argument\n  fix: drover check -c %s", args[0])
-		}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg, err := config.Load(*path)
 		if err != nil {
 			return err

@@ -5,7 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path/filepath"
+	"io/fs"
+	"os"
 	"strings"
 	"syscall"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/drover-lb/drover/config"
 	"github.com/drover-lb/drover/internal/control"
 	"github.com/drover-lb/drover/internal/discover"
+	"github.com/drover-lb/drover/internal/status"
 	"github.com/drover-lb/drover/internal/textfile"
 )
 
@@ -38,7 +40,7 @@ or without a running drover. The exit status is 1 if it finds a fault.`,
 		Example: `  drover doctor
   drover doctor -c drover.yaml --token-file rancher.token
   drover doctor --host rancher.example.com --nodes 10.0.0.11,10.0.0.12`,
-		Args: cobra.NoArgs,
+		Args: noFileArgument,
 	}
 	var o doctor.Options
 	f := doctorFlags{where: locatorFlags(cmd)}
@@ -97,7 +99,11 @@ func checkDoctorOptions(o *doctor.Options) error {
 }
 
 func (f *doctorFlags) examine(cmd *cobra.Command, o doctor.Options) (doctor.Report, error) {
-	cfg, err := f.load(cmd, o.Hosts)
+	_, running, notAsked := f.where.connect(cmd)
+	if errors.As(notAsked, new(usageError)) {
+		return doctor.Report{}, notAsked
+	}
+	cfg, err := f.load(cmd, o.Hosts, running)
 	if invalid, ok := errors.AsType[*config.Error](err); ok {
 		return doctor.Invalid(invalid), nil
 	} else if err != nil {
@@ -106,13 +112,15 @@ func (f *doctorFlags) examine(cmd *cobra.Command, o doctor.Options) (doctor.Repo
 	if f.where.stateDir != "" {
 		cfg.StateDir = f.where.stateDir
 	}
-	s, err := askStatus(cmd.Context(), control.NewClient(filepath.Join(cfg.StateDir, control.SocketName)))
+	if notAsked == nil && otherFile(cfg.File, running.Config.File) {
+		notAsked = fmt.Errorf("it reads %s, not %s", running.Config.File, cfg.File)
+	}
 	switch {
-	case errors.Is(err, control.ErrNotRunning):
-	case err != nil:
-		fmt.Fprintln(cmd.ErrOrStderr(), "note: a running drover is left out:", table.VisibleLines(err.Error()))
+	case errors.Is(notAsked, control.ErrNotRunning):
+	case notAsked != nil:
+		fmt.Fprintln(cmd.ErrOrStderr(), "note: a running drover is left out:", table.VisibleLines(notAsked.Error()))
 	default:
-		o.Running = &s
+		o.Running = &running
 	}
 	// Go has raised the soft limit to the hard one, as it does for "run".
 	var limit syscall.Rlimit
@@ -123,11 +131,20 @@ func (f *doctorFlags) examine(cmd *cobra.Command, o doctor.Options) (doctor.Repo
 	return report, cmd.Context().Err()
 }
 
-func (f *doctorFlags) load(cmd *cobra.Command, hosts []string) (*config.Config, error) {
-	switch {
-	case len(f.nodes) == 0 && f.email == "":
-		return config.Load(*f.where.file)
-	case cmd.Flags().Changed("config"):
+// load takes the running drover's file if none is named and the default is not there.
+func (f *doctorFlags) load(cmd *cobra.Command, hosts []string, running status.Status) (*config.Config, error) {
+	named := cmd.Flags().Changed("config")
+	if len(f.nodes) == 0 && f.email == "" {
+		switch _, err := os.Stat(*f.where.file); {
+		case named || running.PID == 0 || !errors.Is(err, fs.ErrNotExist):
+			return config.Load(*f.where.file)
+		case running.Config.File == "":
+			return nil, usagef("the running drover has no file\n  fix: give doctor the same --host, --nodes and --email")
+		default:
+			return config.Load(running.Config.File)
+		}
+	}
+	if named {
 		return nil, usagef("--nodes and --email stand in for a file\n  fix: give either them or -c")
 	}
 	yaml, _, err := preset.Quick(strings.Join(hosts, ","), f.nodes, f.email)

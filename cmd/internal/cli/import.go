@@ -17,7 +17,12 @@ and line, every directive that it left out or whose meaning changed. If what it 
 protects something, it still prints the configuration, and exits with status 1.`,
 		Example: `  drover import /etc/nginx/nginx.conf > drover.yaml
   drover import /etc/haproxy/haproxy.cfg > drover.yaml`,
-		Args: cobra.ExactArgs(1),
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return usagef("name one file, such as /etc/nginx/nginx.conf or /etc/haproxy/haproxy.cfg; nginx's includes are followed")
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			result, err := importer.Import(args[0])
 			if err != nil {

@@ -56,11 +56,16 @@ func nodesCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "nodes [POOL]",
 		Short: "Ask discovery now, and say why each node is in or out",
-		Long: `Asks Rancher or Kubernetes for each pool's nodes, and shows which filter leaves a node out.
+		Long: `Ask Rancher or Kubernetes for each pool's nodes, and show which filter leaves a node out.
 It needs no running drover and checks no node's health: "drover status" shows that.
 The exit status is 1 if a source fails, leaves its pool with no member, or lacks a port that a route names.`,
 		Example: "  drover nodes\n  drover nodes apps --json",
-		Args:    cobra.MaximumNArgs(1),
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 1 {
+				return usagef("name one pool, or none for all")
+			}
+			return nil
+		},
 	}
 	path := configFlag(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")

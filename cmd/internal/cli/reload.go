@@ -18,7 +18,7 @@ func reloadCommand() *cobra.Command {
 		Long: `Have the running drover read its file again. If anything is wrong, this prints why and
 nothing changes. Health, drains, counters, certificates and open tunnels carry over.`,
 		Example: "  drover reload\n  drover reload -c drover.yaml",
-		Args:    cobra.NoArgs,
+		Args:    noFileArgument,
 	}
 	where := locatorFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

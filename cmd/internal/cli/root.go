@@ -4,7 +4,10 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"io"
+	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 )
@@ -20,6 +23,9 @@ func Main(ctx context.Context, version string, args []string, stdout, stderr io.
 	began := watchBeginning(root)
 	cmd, err := root.ExecuteContextC(ctx)
 	if err != nil && !*began {
+		if cmd == root && len(args) > 0 && (args[0] == "stop" || args[0] == "restart") {
+			err = fmt.Errorf("%w\n  fix: use systemctl, or send SIGTERM to the pid that \"drover status\" shows; \"reload\" and \"upgrade\" need no stop", err)
+		}
 		err = usageError{err}
 	}
 	return exitStatus(cmd, err)
@@ -66,6 +72,17 @@ func configFlag(cmd *cobra.Command) *string {
 	return path
 }
 
+// noFileArgument is for commands that have -c, where a stray word is most often the file.
+func noFileArgument(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	if info, err := os.Stat(args[0]); err == nil && !info.IsDir() || strings.HasSuffix(args[0], ".yaml") {
+		return usagef("%s takes no argument\n  fix: %s -c %s", cmd.Name(), cmd.CommandPath(), args[0])
+	}
+	return usagef("%s takes no argument, and was given %q", cmd.Name(), args[0])
+}
+
 // completeHelp adds cobra's own commands, with an example each like all the others.
 func completeHelp(root *cobra.Command) {
 	root.InitDefaultHelpCmd()
@@ -74,6 +91,11 @@ func completeHelp(root *cobra.Command) {
 		switch cmd.Name() {
 		case "help":
 			cmd.Example = "  drover help drain"
+			// cobra would answer an unknown command with the general help, and status 0.
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				_, _, err := root.Find(args)
+				return err
+			}
 		case "completion":
 			cmd.Example = "  drover completion bash > /etc/bash_completion.d/drover"
 			// A command that cannot run would answer an unknown shell with its help, and status 0.

@@ -18,6 +18,14 @@ func invoke(t *testing.T, line string) (code int, stdout, stderr string) {
 func TestWrongUsageExitsWith2(t *testing.T) {
 	for line, want := range map[string]string{
 		"staus":                  "status",
+		"help staus":             "Did you mean this?\n\tstatus",
+		"start":                  "\trun",
+		"validate":               "\tcheck",
+		"stop":                   "SIGTERM",
+		"import":                 "name one file",
+		"nodes a b":              "name one pool",
+		"doctor drover.yaml":     "drover doctor -c drover.yaml",
+		"reload drover.yaml":     "drover reload -c drover.yaml",
 		"status --jsn":           "--jsn",
 		"status now":             "now",
 		"status --json --ready":  "json",

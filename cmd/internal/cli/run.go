@@ -41,8 +41,9 @@ TLS through to the nodes, unless --email has drover end it with an ACME certific
 SIGHUP reloads and SIGUSR2 upgrades. SIGTERM and Ctrl-C stop it gracefully.`,
 		Example: `  drover run -c drover.yaml
   drover run --host rancher.example.com --nodes 10.0.0.11,10.0.0.12,10.0.0.13`,
-		PreRunE: f.validate,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return f.serve(cmd) },
+		SuggestFor: []string{"start", "serve"},
+		PreRunE:    f.validate,
+		RunE:       func(cmd *cobra.Command, _ []string) error { return f.serve(cmd) },
 	}
 	f.file = configFlag(cmd)
 	cmd.Flags().StringVar(&f.host, "host", "", "Rancher's `name`, in place of a file")

@@ -99,6 +99,12 @@ func TestCommandsOnARunningDrover(t *testing.T) {
 	t.Setenv("STATE_DIRECTORY", filepath.Join(dir, "state"))
 	expect("reload -c "+file+".typo", 1, "cannot find the configuration")
 	expect("reload -c "+saveConfig(t, t.TempDir(), "log: {level: debug}"), 1, "the running drover reads "+file)
+	if _, stdout, stderr := invoke(t, "doctor -c "+saveConfig(t, t.TempDir(), strings.TrimPrefix(yaml, "state_dir: state\n"))); strings.Contains(stdout, "it is running") || !strings.Contains(stderr, "it reads "+file) {
+		t.Errorf("doctor took the drover of another file for this one's:\n%s%s", stdout, stderr)
+	}
+	if _, err := os.Stat(defaultConfigFile); err != nil {
+		expect("doctor", 0, "pool p at "+node.Addr().String())
+	}
 
 	saveConfig(t, dir, yaml+`  - {host: "half-edit`)
 	expect("reload -c "+file, 1, file+":")

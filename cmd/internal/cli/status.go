@@ -25,7 +25,7 @@ func statusCommand() *cobra.Command {
 		Long: `Show each node with its state, the reason for it, and its requests and tunnels. Then show
 certificates, discovery, and what processes from before an upgrade still hold.`,
 		Example: "  drover status\n  drover status --json | jq '.pools[].nodes[].state'\n  drover status --ready && echo serving",
-		Args:    cobra.NoArgs,
+		Args:    noFileArgument,
 	}
 	where := locatorFlags(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print JSON, as /api/status does")

@@ -17,7 +17,7 @@ func upgradeCommand() *cobra.Command {
 the open tunnels. This returns once the new process serves. If that fails to start, the old
 one carries on. The old one stays while it does the TLS of open tunnels, or until --over.`,
 		Example: "  drover upgrade\n  drover upgrade --over 10m",
-		Args:    cobra.NoArgs,
+		Args:    noFileArgument,
 	}
 	where := locatorFlags(cmd)
 	var over time.Duration

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,6 +23,11 @@ func TestNames(t *testing.T) {
 	file := fmt.Sprintf("pools: {app: {nodes: [\"node.test:%d\"]}}\nroutes: [{host: [app.test, \"*.app.test\"], to: \"http://app\"}]\n", c.serve(answer(200)))
 	c.passes(file, "ok name|app.test|this machine", "ok port")
 	c.alarms(strings.Replace(file, "[app.test", "[missing.test", 1), "fault name|missing.test: the name does not resolve: no such host")
+	for name, fix := range map[string]string{"missing": "add a DNS record", "silent": "name servers"} {
+		if report := c.examine(strings.Replace(file, "[app.test", "["+name+".test", 1)); !slices.ContainsFunc(report.Findings, func(f Finding) bool { return strings.Contains(f.Fix, fix) }) {
+			t.Errorf("want the fix %q in:\n%s", fix, text(report.Findings))
+		}
+	}
 	c.alarms(strings.Replace(file, "node.test", "missing.test", 1), "fault name|pool app|missing.test")
 
 	// No route leads to these nodes, and they have no port, so nothing is sent to them.

@@ -52,6 +52,9 @@ func newClinic(t *testing.T) *clinic {
 		if strings.HasPrefix(name, "missing.") {
 			return nil, &net.DNSError{Err: "no such host", IsNotFound: true}
 		}
+		if strings.HasPrefix(name, "silent.") {
+			return nil, &net.DNSError{Err: "i/o timeout", IsTimeout: true}
+		}
 		return []netip.Addr{netip.MustParseAddr("127.0.0.1")}, nil
 	}}
 	return c

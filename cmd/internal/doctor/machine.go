@@ -40,7 +40,7 @@ func (e *exam) machine() {
 	s, process := e.Running, e.about(testProcess, "drover")
 	switch {
 	case s == nil:
-		process.note("start it and run this again, to test its listeners and certificates too", "none was found running, so only the nodes are asked")
+		process.note("run this again while one serves this configuration, to test its listeners and certificates too", "no running one could be asked, so only the nodes are")
 		return
 	case s.Config.ReloadError != "":
 		cause, _ := split(errors.New(s.Config.ReloadError))
@@ -119,7 +119,7 @@ func (e *exam) names(ctx context.Context) {
 		addrs, err := e.resolve(ctx, host)
 		switch {
 		case err != nil:
-			about.fault("add a DNS record that points it at this machine, or correct the name", "the name does not resolve: %s", cause(err))
+			about.fault(lookupFix(err, "add a DNS record that points it at this machine, or correct the name"), "the name does not resolve: %s", cause(err))
 		case slices.ContainsFunc(addrs, local):
 			about.ok("the name resolves to this machine")
 		case slices.ContainsFunc(addrs, e.isNode):
@@ -129,6 +129,14 @@ func (e *exam) names(ctx context.Context) {
 			about.note("make sure that this address leads here", "the name resolves to %s, which is not an address of this machine", list(addrs))
 		}
 	})
+}
+
+// lookupFix blames the name only if a name server has said that there is none.
+func lookupFix(err error, missing string) string {
+	if dns, ok := errors.AsType[*net.DNSError](err); ok && !dns.IsNotFound {
+		return "see whether this machine reaches the name servers in /etc/resolv.conf, and they the name's own"
+	}
+	return missing
 }
 
 func isName(host string) bool {

@@ -96,7 +96,7 @@ func (e *exam) gather(ctx context.Context, p *pool) {
 		if err != nil {
 			about := e.about(testName, p.subject())
 			about.worst = worst
-			about.fault("correct the name, or give the node's address", "the node %s does not resolve: %s", n.Host, cause(err))
+			about.fault(lookupFix(err, "correct the name, or give the node's address"), "the node %s does not resolve: %s", n.Host, cause(err))
 		}
 		for _, addr := range addrs {
 			add(netip.AddrPortFrom(addr, n.Port), worst)

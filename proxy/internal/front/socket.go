@@ -83,7 +83,7 @@ func (have Sockets) Bind(p *sock.Poller, cfg *config.Config) (Sockets, error) {
 		}
 		if err != nil {
 			all.Without(have).Close()
-			return nil, bindError(l, err, have)
+			return nil, bindError(l, err, have, cfg.File)
 		}
 		all = append(all, s)
 	}
@@ -139,8 +139,11 @@ func (have Sockets) Resolve(cfg *config.Config) *config.Config {
 	return &bound
 }
 
-func bindError(l config.Listener, err error, own Sockets) error {
+func bindError(l config.Listener, err error, own Sockets, file string) error {
 	what, key := "listener "+l.Name, `under "listeners"`
+	if file == "" {
+		key += ` in a file from "drover init"`
+	}
 	switch l.Name {
 	case "":
 		what, key = "the admin address", `with "admin" or --admin`
@@ -150,7 +153,7 @@ func bindError(l config.Listener, err error, own Sockets) error {
 		key += `, or do without it ("http: off")`
 	}
 	_, port, _ := net.SplitHostPort(l.Address)
-	cause, fix := err.Error(), "give it another address "+key
+	cause, fix := err.Error(), "give drover another address "+key
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE) && slices.ContainsFunc(own, func(s *Socket) bool { return fmt.Sprint(s.Bound.Port()) == port }):
 		cause, fix = "this drover has the port already, on an address that overlaps", "restart drover to make this change"
