@@ -148,6 +148,32 @@ func TestUploadWindowsGrowWithinTheReserve(t *testing.T) {
 	c.eventually("the reserve is whole again", func(c *Conn) bool { return c.reserve == windowReserve })
 }
 
+// The reserve bounds memory only if a buffer goes when its window does.
+func TestGrownBufferDoesNotPassToTheNextRequest(t *testing.T) {
+	kept := make(chan int, 1)
+	c := dial(t, options(func(s *Stream) {
+		if s.Path == "/next" {
+			s.c.mu.Lock()
+			kept <- s.body.data.Cap()
+			s.c.mu.Unlock()
+			return
+		}
+		_, _ = io.CopyN(io.Discard, s, frameSize)
+		untilCancelled(s)
+	}))
+	c.head(1, false, request("POST", "/"))
+	c.eventually("the handler waits", func(c *Conn) bool { return c.streams[1] != nil && c.streams[1].body.starved })
+	c.fill(1, frameSize)
+	expect[*http2.WindowUpdateFrame](c)
+	c.fill(1, 2*initialWindow)
+	c.must(c.WriteRSTStream(1, http2.ErrCodeCancel))
+	c.eventually("the handler has returned", func(c *Conn) bool { return c.running == 0 })
+	c.head(3, true, request("GET", "/next"))
+	if size := receive(t, kept); size > initialWindow {
+		t.Errorf("the next request has a buffer of %d bytes", size)
+	}
+}
+
 func TestPaddingIsGivenBack(t *testing.T) {
 	c := dial(t, options(untilCancelled))
 	c.head(1, false, request("POST", "/"))

@@ -118,7 +118,10 @@ func (s *Stream) finish() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s.reset()
-	c.reserve += s.body.window - initialWindow
+	if grown := s.body.window - initialWindow; grown > 0 {
+		c.reserve += grown
+		s.body.trim() // or each Stream in turn could keep a buffer that the reserve no longer counts
+	}
 	c.running--
 	if len(c.backlog) > 0 {
 		c.backlog[0].start()
