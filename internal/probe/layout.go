@@ -139,8 +139,12 @@ func (l *Layout) gate(p *Port, node netip.AddrPort, service Service) {
 		p.Checks = append(p.Checks, Check{Check: c, Addr: netip.AddrPortFrom(node.Addr(), port), TLS: l.TLS})
 	}
 	for _, c := range l.Pool.Health {
-		if len(c.For) == 0 || p.In(c.For) {
-			add(c, cmp.Or(c.Port, node.Port(), nodePort, c.Scheme.Port(), p.Number))
+		switch {
+		case len(c.For) > 0 && !p.In(c.For):
+		case c.Scheme == config.TCP:
+			add(c, cmp.Or(c.Port, p.Number))
+		default:
+			add(c, cmp.Or(c.Port, node.Port(), nodePort, c.Scheme.Port()))
 		}
 	}
 	if len(p.Checks) == 0 {

@@ -37,6 +37,7 @@ func TestLayout(t *testing.T) {
 		"for":                       {routes: routes{tcp(443), tcp(6443)}, checks: checks{check(config.HTTPS, 0, 443)}, want: "443 https:443; 6443 tcp:6443"},
 		"two checks":                {routes: routes{tcp(9345), tcp(6443)}, checks: checks{check(config.HTTPS, 6443), check(config.HTTPS, 9345, 9345)}, want: "6443 https:6443; 9345 https:6443 https:9345"},
 		"a check with no url":       {routes: routes{tcp(80), tcp(443)}, checks: checks{check(config.TCP, 0)}, want: "80 tcp:80; 443 tcp:443"},
+		"no url, and a node's port": {routes: routes{tcp(0), tcp(9345)}, checks: checks{check(config.TCP, 0)}, port: 6443, want: "6443 tcp:6443; 9345 tcp:9345"},
 		"PROXY to that port only":   {routes: routes{to(config.TCP, 443, "", 2), tcp(6443)}, checks: checks{check(config.HTTPS, 0), check(config.HTTP, 0, 443)}, want: "443 https:443+v2 http:80; 6443 https:443+v2"},
 		"PROXY in an implied check": {routes: routes{to(config.TCP, 80, "", 1), tcp(81)}, want: "80 tcp:80+v1; 81 tcp:81"},
 		"a NodePort by name":        {routes: routes{to(config.TCP, 0, "websecure", 0)}, checks: checks{check(config.HTTPS, 0)}, service: ingress, want: "30443 https:30443"},
