@@ -64,7 +64,7 @@ func (m *mover) step(g *group, v *view, now time.Time) {
 	m.ticks++
 	shares, total := g.survey(v)
 	if v.hashed {
-		// Each client has its node, so every movable tunnel is a surplus, and none can come back.
+		// Each client has its node, so every movable tunnel is a surplus.
 		for _, s := range shares {
 			s.want = s.have - s.movable
 		}
@@ -78,10 +78,13 @@ func (m *mover) step(g *group, v *view, now time.Time) {
 		deficit += s.deficit()
 		uneven = uneven || s.deficit()*100 > s.want*tolerance || s.weight == 0 && s.movable > 0
 	}
+	if v.hashed {
+		deficit = surplus // what the other nodes lack
+	}
 	log := g.pool.journal.log.With("port", shares[0].addr.Port())
 	uneven = uneven && surplus > 0
 	over := surplus == 0 && now.Sub(m.lastMove) >= returnWithin
-	review := surplus > 0 && now.Sub(m.reviewed) >= progressWithin && !v.hashed
+	review := surplus > 0 && now.Sub(m.reviewed) >= progressWithin
 	switch {
 	case m.rate == 0 && (!m.lasts(uneven) || now.Before(m.pauseUntil)):
 		return
@@ -92,6 +95,10 @@ func (m *mover) step(g *group, v *view, now time.Time) {
 	case over && (deficit < m.firstDeficit || deficit == 0):
 		log.Info("rebalancing is done", "moved", m.moved)
 		*m = mover{ticks: m.ticks, pause: m.pause}
+		if v.hashed {
+			// Nothing shows that slow clients will land right. Those that do not must not be closed again and again.
+			m.pauseUntil = now.Add(firstPause)
+		}
 		return
 	case review && deficit < m.deficit:
 		m.deficit, m.reviewed = deficit, now

@@ -288,6 +288,23 @@ func TestRebalanceGivesUpWhenItDoesNoGood(t *testing.T) {
 	}
 }
 
+func TestRebalanceByClientIPGivesUpOnANodeThatTakesNone(t *testing.T) {
+	for _, delay := range []time.Duration{time.Second, 10 * time.Second, 2 * time.Minute} {
+		simulate(t, func(t *testing.T, s *site) {
+			p := web(nodeA, nodeB, nodeC)
+			p.Balance = config.ClientIP
+			f := s.returning(p, 1, 300, delay)
+			f.mu.Lock()
+			f.tried = []*Endpoint{s.Find(Place{"web", nodeA, 443})}
+			f.mu.Unlock()
+			pass(30 * time.Minute)
+			if closed := len(f.closed()); closed == 0 || closed > 200 {
+				t.Errorf("%d were closed to move about 100 clients that return in %s", closed, delay)
+			}
+		})
+	}
+}
+
 func TestApportionSharesOutExactlyWhatThereIs(t *testing.T) {
 	random := rand.New(rand.NewPCG(7, 8))
 	for range 5000 {
