@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/drover-lb/drover/internal/probe"
 	"github.com/drover-lb/drover/proxy/internal/pool"
 	"github.com/drover-lb/drover/proxy/internal/route"
 	"github.com/drover-lb/drover/proxy/internal/sock"
@@ -101,7 +100,7 @@ func (e *Error) Unwrap() error { return e.Err }
 func (j *Job) Fail(cause pool.Cause, err error) error { return j.fail(j.Lease, cause, err) }
 
 func (j *Job) fail(lease *pool.Lease, cause pool.Cause, err error) error {
-	if j.Port == 0 && !probe.Shortage(err) {
+	if j.Port == 0 {
 		lease.Endpoint().Failed(cause, err)
 	}
 	j.failed = &Error{j.address(lease), cause, err}

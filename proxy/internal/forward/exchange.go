@@ -243,6 +243,13 @@ func (x *exchange) End(why pool.Reason) {
 	}
 }
 
+// Answered implements pool.Holder.
+func (x *exchange) Answered() bool {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.replying
+}
+
 // Silence implements pool.Holder.
 func (x *exchange) Silence() time.Duration {
 	x.mu.Lock()

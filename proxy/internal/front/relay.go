@@ -58,4 +58,5 @@ type connecting struct{}
 
 func (connecting) End(pool.Reason)        {}
 func (connecting) Silence() time.Duration { return 0 }
+func (connecting) Answered() bool         { return false }
 func (connecting) Routed() bool           { return true }

@@ -10,7 +10,7 @@ import (
 	"github.com/drover-lb/drover/internal/status"
 )
 
-// firstListWait is how long a pool with no saved members waits for its first list.
+// firstListWait is how long a pool waits for the first list of new settings.
 const firstListWait = 5 * time.Second
 
 // A watcher is a discover.Watcher.
@@ -43,9 +43,12 @@ func (p *pool) keepDiscovery(d *discovery) {
 	if p.discovery = d; d == nil {
 		return
 	}
+	saved, known := d.watcher.Saved()
 	if old != nil {
 		d.membership = old.membership // new settings that do not work must not empty the pool
-	} else if saved, ok := d.watcher.Saved(); ok {
+	} else if inherited := p.inherited().Discovered; inherited != nil {
+		d.membership = inherited.membership()
+	} else if known {
 		d.membership = saved
 	}
 	s := p.set
@@ -54,7 +57,8 @@ func (p *pool) keepDiscovery(d *discovery) {
 	if s.retired || s.closed() {
 		return
 	}
-	if len(d.membership.Members) == 0 {
+	// Only a start may act on the saved list. After a reload it may be older than the nodes in use.
+	if !known || s.committed || len(d.membership.Members) == 0 {
 		d.awaitUntil = time.Now().Add(firstListWait)
 	}
 	d.running.Add(1)

@@ -28,6 +28,10 @@ type drain struct {
 	Node    string    `json:"node"`
 	Started time.Time `json:"started"`
 	Ends    time.Time `json:"ends"`
+
+	// What a name stood for at the time, in case another source comes to list that node.
+	Addresses  []string `json:"addresses,omitempty"`
+	Discovered bool     `json:"discovered,omitempty"`
 }
 
 type savedDrains struct {
@@ -49,11 +53,16 @@ func (n *node) is(clean string) bool {
 	if addr, ok := parseAddress(clean); ok {
 		return addr.Addr() == n.addr.Addr() && (addr.Port() == 0 || addr.Port() == n.addr.Port())
 	}
-	name := cleanNode(n.name)
+	name := cleanNode(n.Name)
 	return name != "" && (clean == name || clean == name+":"+strconv.Itoa(int(n.addr.Port())))
 }
 
-func (d drain) covers(n *node) bool { return d.Pool == n.pool.name && n.is(d.Node) }
+// covers takes a new name from the same source for another node, and one from elsewhere for the
+// same node: a member that discovery drops is often a seed too.
+func (d drain) covers(n *node) bool {
+	relisted := (n.Name == "" || n.Discovered != d.Discovered) && slices.Contains(d.Addresses, n.address)
+	return d.Pool == n.pool.name && (n.is(d.Node) || relisted)
+}
 
 // Drain sends no more traffic to a node, and ends what it holds evenly over that time.
 // With no pool given, it does so in every pool that has the node. It outlasts a restart.
@@ -72,9 +81,17 @@ func (s *Set) Drain(pool, node string, over time.Duration, force bool) ([]Place,
 	}
 	now := time.Now()
 	drains := slices.Clone(s.drains)
-	for _, n := range nodes {
-		drains = slices.DeleteFunc(drains, func(d drain) bool { return d.Pool == n.pool.name && d.Node == node })
-		drains = append(drains, drain{Pool: n.pool.name, Node: node, Started: now, Ends: now.Add(over)})
+	for _, p := range s.pools {
+		order := drain{Pool: p.name, Node: node, Started: now, Ends: now.Add(over)}
+		for _, n := range nodes {
+			if n.pool == p {
+				order.Addresses, order.Discovered = append(order.Addresses, n.address), n.Discovered
+			}
+		}
+		if len(order.Addresses) > 0 {
+			drains = slices.DeleteFunc(drains, func(d drain) bool { return d.Pool == p.name && d.Node == node })
+			drains = append(drains, order)
+		}
 	}
 	return places(nodes), s.setDrains(drains)
 }
@@ -89,15 +106,17 @@ func (s *Set) Undrain(pool, node string) ([]Place, error) {
 	var drains []drain
 	for _, d := range s.drains {
 		switch {
+		case d.Node == node && (pool == "" || pool == d.Pool):
+			if !slices.ContainsFunc(nodes, d.covers) {
+				undrained = append(undrained, Place{Pool: d.Pool, Node: d.Node}) // no node has that name any more
+			}
 		case slices.ContainsFunc(nodes, d.covers):
 			// The same order may cover other nodes, which stay drained.
-			for _, other := range s.match(d.Pool, d.Node) {
-				if !slices.Contains(nodes, other) {
+			for _, other := range s.find(d.Pool).nodes {
+				if d.covers(other) && !slices.Contains(nodes, other) {
 					drains = append(drains, drain{Pool: d.Pool, Node: other.address, Started: d.Started, Ends: d.Ends})
 				}
 			}
-		case d.Node == node && (pool == "" || pool == d.Pool):
-			undrained = append(undrained, Place{Pool: d.Pool, Node: d.Node}) // it has left the pool since
 		default:
 			drains = append(drains, d)
 		}

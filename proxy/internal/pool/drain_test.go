@@ -5,10 +5,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/drover-lb/drover/config"
+	"github.com/drover-lb/drover/internal/discover"
 	"github.com/drover-lb/drover/internal/probe"
 	"github.com/drover-lb/drover/internal/status"
 )
@@ -202,11 +204,82 @@ func TestDrainByNameFollowsTheName(t *testing.T) {
 	})
 }
 
+func TestDrainByNameHoldsWhenTheNodeIsListedAnotherWay(t *testing.T) {
+	discovered := func(seeds ...string) *config.Config {
+		p := web(seeds...)
+		p.Discover = &config.Discover{}
+		return file(p)
+	}
+	both, one := membership("a="+nodeA, "b="+nodeB), membership("b="+nodeB)
+	for name, c := range map[string]struct {
+		from, to      *config.Config
+		before, after discover.Membership
+		node          string
+	}{
+		"a member becomes a seed":       {discovered(nodeA), discovered(nodeA), both, one, "a"},
+		"a member becomes a named seed": {discovered("a.test"), discovered("a.test"), both, one, "a"},
+		"a seed becomes a member":       {discovered("a.test"), discovered("a.test"), one, both, "a.test"},
+		"a name becomes an address":     {from: file(web("a.test", nodeB)), to: file(web(nodeA, nodeB)), node: "a.test"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, s *site) {
+				load := func(cfg *config.Config, m discover.Membership) {
+					if s.load(cfg); len(m.Members) > 0 {
+						s.list(m)
+					}
+				}
+				s.name("a.test", nodeA)
+				load(c.from, c.before)
+				s.drain(c.node, 0)
+				load(c.to, c.after)
+				s.wantState(nodeA, status.Drained)
+
+				s.Close()
+				s.start(nil)
+				load(c.to, c.after)
+				s.wantState(nodeA, status.Drained)
+				if _, err := s.Undrain("", c.node); err != nil {
+					t.Fatal(err)
+				}
+				s.wantState(nodeA, status.Up)
+			})
+		})
+	}
+}
+
+// A dialler is a request that cannot be ended while it connects.
+type dialler struct {
+	client
+	connected time.Time
+}
+
+func (d *dialler) End(why Reason) {
+	if time.Now().After(d.connected) {
+		d.client.End(why)
+	}
+}
+
+func TestDrainEndsARequestThatWasStillConnecting(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		s.load(file(web(nodeA)))
+		d := &dialler{connected: time.Now().Add(requestGrace + time.Second/2)}
+		if err := s.target(0).Acquire(&d.Lease, d, Choice{}); err != nil {
+			t.Fatal(err)
+		}
+		s.load(file(web(nodeA, nodeB)))
+		s.drain(nodeA, 0)
+		pass(requestGrace + 2*time.Second)
+		s.wantState(nodeA, status.Drained)
+	})
+}
+
 func TestSavedDrains(t *testing.T) {
 	const version1 = `{"version": 1, "drains": [{"pool": "web", "node": "10.0.0.1", "started": "1999-01-01T00:00:00Z", "ends": "1999-01-01T00:00:30Z"}]}`
+	byName := strings.Replace(version1, `"10.0.0.1"`, `"a", "addresses": ["10.0.0.1"], "discovered": true`, 1)
 	for saved, want := range map[string][2]string{
 		version1:                     {status.Drained, "node is draining"},
 		"\ufeff" + version1 + "\r\n": {status.Drained, "node is draining"},
+		byName:                       {status.Drained, "node is draining"},
 		version1[:50]:                {status.Up, "cannot read the list of drained nodes"},
 		`{"version": 2}`:             {status.Up, "it has version 2"},
 	} {

@@ -117,8 +117,17 @@ func (e *ending) fire() {
 	}
 	if by, at := e.next(); !at.After(time.Now()) {
 		e.due[by] = time.Time{}
-		if by != byEviction || !l.holder.Routed() {
+		// Read first, as the answer changes the routes before it clears this.
+		awaited := l.endpoint.node.pool.listAwaited.Load()
+		switch {
+		case by == byEviction && l.holder.Routed():
+		case by == byEviction && awaited:
+			e.due[by] = at.Add(firstListWait) // the route's NodePort may turn out to be this one
+		default:
 			l.end(by.reason())
+			if l.class == request {
+				e.due[by] = time.Now().Add(tick) // one that is connecting takes no notice
+			}
 		}
 	}
 	e.arm()

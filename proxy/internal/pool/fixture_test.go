@@ -304,6 +304,8 @@ type client struct {
 	choice Choice
 	then   func() // runs after an End has released it
 
+	answered atomic.Bool
+
 	mu      sync.Mutex
 	heard   time.Time
 	endedAt time.Time
@@ -329,6 +331,8 @@ func (c *client) Silence() time.Duration {
 	defer c.mu.Unlock()
 	return time.Since(c.heard)
 }
+
+func (c *client) Answered() bool { return c.class != request || c.answered.Load() }
 
 func (c *client) Routed() bool {
 	return slices.ContainsFunc(*c.site.targets.Load(), func(t *Target) bool { return t.Leads(c.at) })

@@ -46,9 +46,9 @@ func (g *group) setMembers(members []*Endpoint) {
 
 func rank(n *node) int {
 	switch {
-	case n.backup:
+	case n.Backup:
 		return 2
-	case n.seed:
+	case n.Seed:
 		return 1
 	default:
 		return 0
@@ -66,7 +66,7 @@ func (g *group) publish() {
 		case e.health == up:
 			ranks[r] = append(ranks[r], candidateOf(e))
 		case e.health == unknown:
-			awaited, mainAwaited = true, mainAwaited || !e.node.backup
+			awaited, mainAwaited = true, mainAwaited || !e.node.Backup
 		}
 	}
 	// At the start a backup may pass its check first. The tunnels that it got then would stay on it.

@@ -32,8 +32,8 @@ func (j *journal) node(n *node, level slog.Level, msg string, args ...any) {
 		return
 	}
 	who := []any{"node", n.address}
-	if n.name != "" {
-		who = append(who, "name", n.name)
+	if n.Name != "" {
+		who = append(who, "name", n.Name)
 	}
 	j.log.Log(context.Background(), level, msg, append(who, args...)...)
 }

@@ -13,6 +13,8 @@ type Holder interface {
 	End(Reason)
 	// Silence is the time since anything, even an ACK, came from the node.
 	Silence() time.Duration
+	// Answered reports whether the node's reply has begun, so that no other node could take over.
+	Answered() bool
 	// Routed reports whether the table still leads here. It may call Target.Leads.
 	Routed() bool
 }

@@ -155,3 +155,42 @@ func TestNodePortIsFollowedByName(t *testing.T) {
 		}
 	})
 }
+
+// service is a file whose route names a port of a service, and a list that has that port.
+func service() (*config.Config, discover.Membership) {
+	p := web()
+	p.Discover = &config.Discover{Service: "ingress/traefik"}
+	cfg := file(p, 0)
+	cfg.Routes[0].To.PortName = "https"
+	m := membership("a="+nodeA, "b="+nodeB)
+	m.Ports = []discover.ServicePort{{Name: "https", Port: 443, NodePort: 30443}}
+	return cfg, m
+}
+
+func TestReloadWaitsForTheFirstListOfNewSettings(t *testing.T) {
+	for name, before := range map[string]func(*site){
+		"the old list has no ports": func(s *site) {
+			p := web()
+			p.Discover = &config.Discover{}
+			s.load(file(p, 30443))
+			s.list(membership("a="+nodeA, "b="+nodeB))
+		},
+		"the saved list is stale": func(s *site) {
+			s.cluster.saved = new(membership("c=" + nodeC))
+			s.load(file(web(nodeA, nodeB), 30443))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, s *site) {
+				before(s)
+				all := s.tunnels(0, 100, TCP, "")
+				cfg, m := service()
+				s.load(cfg)
+				time.AfterFunc(time.Second, func() { s.cluster.lists <- m })
+				s.request(0, Choice{})
+				pass(time.Minute)
+				wantEnded(t, all, 0)
+			})
+		})
+	}
+}

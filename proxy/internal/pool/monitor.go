@@ -162,7 +162,7 @@ func (m *monitor) gated() []*Endpoint {
 }
 
 // endSilent ends what has heard nothing from an unreachable node since its first failure:
-// requests always, so that they are tried elsewhere, and tunnels and streams if alone is set.
+// unanswered requests always, so that they are tried elsewhere, and all else if alone is set.
 func (m *monitor) endSilent(alone bool) {
 	n := m.node
 	ended := 0
@@ -171,7 +171,7 @@ func (m *monitor) endSilent(alone bool) {
 			continue // the node is there, and only the port of this check is cut off
 		}
 		e.eachLease(func(l *Lease) {
-			if (alone || l.class == request) && time.Since(m.silentSince) <= l.holder.Silence()+silenceSlack {
+			if (alone || !l.holder.Answered()) && time.Since(m.silentSince) <= l.holder.Silence()+silenceSlack {
 				if !l.ended {
 					ended++
 				}

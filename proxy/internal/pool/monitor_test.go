@@ -290,12 +290,13 @@ func TestWhollySilentPoolKeepsItsTunnels(t *testing.T) {
 				pass(700 * time.Millisecond)
 			}
 			tunnels := s.tunnels(0, 30, Websocket, "/")
-			waiting := []*client{s.request(0, Choice{})}
+			waiting, download := []*client{s.request(0, Choice{})}, s.request(0, Choice{})
+			download.answered.Store(true)
 			pass(phase)
 			s.answer(probe.Dropped, nodeA, nodeB, nodeC)
 			pass(time.Minute + phase)
 			wantEnded(t, waiting, 1)
-			wantEnded(t, tunnels, 0)
+			wantEnded(t, append(tunnels, download), 0)
 
 			// The network returns for all but one. The first to answer must not doom the second.
 			s.answer(probe.Passed, nodeA, nodeB)

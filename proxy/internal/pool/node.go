@@ -23,15 +23,13 @@ type node struct {
 	leave    atomic.Pointer[window] // nil for a member
 	failures [causes]atomic.Uint64
 
-	name         string
-	weight       int
-	backup, seed bool
-	fresh        bool        // it has been neither a member nor leaving yet
-	endpoints    []*Endpoint // by port
-	monitors     map[string]*monitor
-	history      []status.CheckResult
-	heard        time.Time // the start of the latest check that it answered
-	requests     uint64    // those that its present endpoints have not counted
+	listing
+	fresh     bool        // it has been neither a member nor leaving yet
+	endpoints []*Endpoint // by port
+	monitors  map[string]*monitor
+	history   []status.CheckResult
+	heard     time.Time // the start of the latest check that it answered
+	requests  uint64    // those that its present endpoints have not counted
 }
 
 func formatAddress(addr netip.AddrPort) string {
@@ -55,8 +53,8 @@ func parseAddress(s string) (netip.AddrPort, bool) {
 
 func (n *node) member() bool { return n.leave.Load() == nil }
 
-func (n *node) join(e entry) {
-	n.name, n.weight, n.backup, n.seed = probe.Text(e.name), e.weight, e.backup, e.seed
+func (n *node) join(as listing) {
+	n.listing = as
 	returned := n.leave.Swap(nil) != nil
 	if returned {
 		n.eachLease(func(l *Lease) { l.reprieve(byLeaving) })

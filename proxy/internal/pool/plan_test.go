@@ -238,6 +238,7 @@ type quiet struct{ Lease }
 
 func (*quiet) End(Reason)             {}
 func (*quiet) Silence() time.Duration { return 0 }
+func (*quiet) Answered() bool         { return false }
 func (*quiet) Routed() bool           { return false }
 
 func TestRealSocketsAndResolver(t *testing.T) {

@@ -17,6 +17,8 @@ type pool struct {
 	name   string
 	closed [Moved]atomic.Uint64 // tunnels, by Reason
 
+	listAwaited atomic.Bool // discovery has yet to give its first list
+
 	layout    *probe.Layout // nil if the file does not have the pool
 	traffic   *tls.Config
 	groups    map[probe.Use]*group
@@ -41,6 +43,9 @@ func newPool(s *Set, poolName string) *pool {
 }
 
 func (p *pool) apply(pp *poolPlan) {
+	if p.layout == nil {
+		p.restoreMembers()
+	}
 	p.layout, p.traffic = pp.layout, pp.traffic
 	p.keepGroups(pp.layout.Uses)
 	for use, t := range pp.targets {
@@ -57,6 +62,7 @@ func (p *pool) dissolve() {
 	p.keepGroups(nil)
 	p.keepNames(nil)
 	p.keepDiscovery(nil)
+	p.listAwaited.Store(false)
 	for _, n := range p.nodes {
 		n.depart()
 	}
@@ -78,11 +84,17 @@ func (p *pool) keepGroups(uses []probe.Use) {
 
 // An entry is one node as the file, DNS or discovery lists it.
 type entry struct {
-	addr   netip.AddrPort // with port 0 if none is written
-	name   string
-	weight int
-	backup bool
-	seed   bool
+	addr netip.AddrPort // with port 0 if none is written
+	listing
+}
+
+// A listing is what an entry says of its address. It is part of a snapshot.
+type listing struct {
+	Name       string `json:"name,omitempty"`
+	Weight     int    `json:"weight"`
+	Backup     bool   `json:"backup,omitempty"`
+	Seed       bool   `json:"seed,omitempty"`
+	Discovered bool   `json:"discovered,omitempty"`
 }
 
 // entries lists who should be in the pool. An address that is listed twice counts the first time.
@@ -97,16 +109,16 @@ func (p *pool) entries() []entry {
 	}
 	if p.discovery != nil {
 		for _, m := range p.discovery.membership.Members {
-			add(entry{addr: netip.AddrPortFrom(m.Addr.Unmap(), 0), name: m.Name, weight: 1})
+			add(entry{netip.AddrPortFrom(m.Addr.Unmap(), 0), listing{Name: probe.Text(m.Name), Weight: 1, Discovered: true}})
 		}
 	}
 	for _, c := range p.layout.Pool.Nodes {
-		e := entry{weight: max(c.Weight, 1), backup: c.Backup, seed: p.discovery != nil}
+		e := entry{listing: listing{Weight: max(c.Weight, 1), Backup: c.Backup, Seed: p.discovery != nil}}
 		var addrs []netip.Addr
 		if addr, err := netip.ParseAddr(c.Host); err == nil {
 			addrs = []netip.Addr{addr}
 		} else {
-			e.name, addrs = c.Host, p.names[c.Host].addrs
+			e.Name, addrs = c.Host, p.names[c.Host].addrs
 		}
 		for _, addr := range addrs {
 			e.addr = netip.AddrPortFrom(addr.Unmap(), c.Port)
@@ -126,7 +138,7 @@ func (p *pool) reconcile() {
 		if n == nil {
 			n = p.add(e.addr)
 		}
-		n.join(e)
+		n.join(e.listing)
 		listed[n] = true
 		nodes = append(nodes, n)
 	}
@@ -160,11 +172,12 @@ func (p *pool) reconcile() {
 	for use, g := range p.groups {
 		g.setMembers(members[use])
 	}
+	p.listAwaited.Store(p.discovery != nil && p.discovery.awaited())
 	p.publish()
 }
 
 func (p *pool) add(addr netip.AddrPort) *node {
-	n := &node{pool: p, addr: addr, address: formatAddress(addr), weight: 1, fresh: true}
+	n := &node{pool: p, addr: addr, address: formatAddress(addr), listing: listing{Weight: 1}, fresh: true}
 	n.restore()
 	p.byAddr[addr] = n
 	p.nodes = append(p.nodes, n)

@@ -29,9 +29,8 @@ func (g *group) movable(v *view, l *Lease) bool {
 	if l.kind == TCP {
 		return l.endpoint.layout.In(listed.Ports)
 	}
-	path, _, _ := strings.Cut(l.path, "?")
 	return slices.ContainsFunc(listed.Paths, func(prefix string) bool {
-		rest, ok := strings.CutPrefix(path, strings.TrimSuffix(prefix, "/"))
+		rest, ok := strings.CutPrefix(l.path, strings.TrimSuffix(prefix, "/"))
 		return ok && (rest == "" || rest[0] == '/')
 	})
 }

@@ -3,10 +3,13 @@ package pool
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/drover-lb/drover/internal/discover"
 	"github.com/drover-lb/drover/internal/status"
 )
 
@@ -23,9 +26,52 @@ type poolSnapshot struct {
 	Closed map[string]uint64       `json:"tunnels_closed,omitempty"`
 	Names  map[string][]netip.Addr `json:"names,omitempty"`
 	Nodes  map[string]nodeSnapshot `json:"nodes"`
+
+	// The state folder's list may be for other settings, or may have failed to be written.
+	Discovered *listSnapshot `json:"discovered,omitempty"`
+}
+
+type listSnapshot struct {
+	Members    []memberSnapshot `json:"members"`
+	Ports      []portSnapshot   `json:"ports,omitempty"`
+	HealthPort uint16           `json:"health_port,omitempty"`
+}
+
+type memberSnapshot struct {
+	Name string     `json:"name"`
+	Addr netip.Addr `json:"address"`
+}
+
+type portSnapshot struct {
+	Name     string `json:"name"`
+	Port     uint16 `json:"port"`
+	NodePort uint16 `json:"node_port"`
+}
+
+func snapshotList(m discover.Membership) *listSnapshot {
+	l := &listSnapshot{HealthPort: m.HealthPort}
+	for _, member := range m.Members {
+		l.Members = append(l.Members, memberSnapshot(member))
+	}
+	for _, port := range m.Ports {
+		l.Ports = append(l.Ports, portSnapshot(port))
+	}
+	return l
+}
+
+func (l *listSnapshot) membership() discover.Membership {
+	m := discover.Membership{HealthPort: l.HealthPort}
+	for _, member := range l.Members {
+		m.Members = append(m.Members, discover.Member(member))
+	}
+	for _, port := range l.Ports {
+		m.Ports = append(m.Ports, discover.ServicePort(port))
+	}
+	return m
 }
 
 type nodeSnapshot struct {
+	Member   listing                   `json:"member,omitzero"` // zero if it is leaving
 	Requests uint64                    `json:"requests"`
 	Failures map[string]uint64         `json:"failures,omitempty"`
 	Ports    map[uint16]healthSnapshot `json:"ports"`
@@ -62,6 +108,9 @@ func (s *Set) Snapshot() []byte {
 		for _, n := range p.nodes {
 			ps.Nodes[n.address] = n.snapshot()
 		}
+		if d := p.discovery; d != nil && len(d.membership.Members) > 0 {
+			ps.Discovered = snapshotList(d.membership)
+		}
 		all.Pools[p.name] = ps
 	}
 	// It holds nothing that can fail to encode.
@@ -72,6 +121,9 @@ func (s *Set) Snapshot() []byte {
 func (n *node) snapshot() nodeSnapshot {
 	now := n.status()
 	ns := nodeSnapshot{Requests: now.Requests, Failures: now.Failures, Ports: map[uint16]healthSnapshot{}, Checks: map[string]healthSnapshot{}}
+	if n.member() {
+		ns.Member = n.listing
+	}
 	for _, p := range now.Ports {
 		ns.Ports[p.Port] = healthSnapshot{State: p.State, Reason: p.Reason, Since: p.Since}
 	}
@@ -107,6 +159,16 @@ func (p *pool) inherited() poolSnapshot {
 }
 
 func (p *pool) restore() { restoreCounts[Reason](p.closed[:], p.inherited().Closed) }
+
+// restoreMembers makes the first plan act like a reload: nodes stay while no source lists any.
+func (p *pool) restoreMembers() {
+	nodes := p.inherited().Nodes
+	for _, address := range slices.Sorted(maps.Keys(nodes)) {
+		if addr, ok := parseAddress(address); ok && nodes[address].Member.Weight > 0 && p.byAddr[addr] == nil {
+			p.add(addr).join(nodes[address].Member)
+		}
+	}
+}
 
 func (n *name) restore(p *pool) {
 	n.addrs = p.inherited().Names[n.host]

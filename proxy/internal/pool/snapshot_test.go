@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/drover-lb/drover/config"
 	"github.com/drover-lb/drover/internal/probe"
 	"github.com/drover-lb/drover/internal/status"
 )
@@ -46,6 +47,60 @@ func TestUpgradeCarriesStatesCountersAndAnswers(t *testing.T) {
 	})
 }
 
+// The file alone does not say who is in a pool whose new source has never answered.
+func TestUpgradeKeepsNodesThatNoSourceLists(t *testing.T) {
+	discovered := func(selector string) config.Pool {
+		p := web()
+		p.Discover = &config.Discover{Selector: selector}
+		return p
+	}
+	for name, pools := range map[string][2]config.Pool{
+		"a name that does not resolve":  {web(nodeA, nodeB), web("late.test")},
+		"discovery that does not work":  {web(nodeA, nodeB), discovered("")},
+		"members that were never saved": {discovered(""), discovered("other")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, s *site) {
+				if s.load(file(pools[0])); pools[0].Discover != nil {
+					s.list(membership("a="+nodeA, "b="+nodeB))
+				}
+				s.load(file(pools[1]))
+				pass(time.Minute)
+				s.upgrade(file(pools[1]))
+				s.upgrade(file(pools[1]))
+				all := s.adopt(Place{"web", nodeA, 443}, 10)
+				pass(time.Minute)
+				wantEnded(t, all, 0)
+				s.wantShares(0, map[string]int{nodeB: 10})
+
+				s.upgrade(file(web(nodeC)))
+				s.wantShares(0, map[string]int{nodeC: 10})
+			})
+		})
+	}
+}
+
+func TestUpgradeKeepsAServiceThatWasNeverSaved(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		cfg, m := service()
+		m.HealthPort = 32000
+		s.answer(probe.Failed, nodeA+":32000")
+		s.load(cfg)
+		s.list(m)
+		s.upgrade(cfg)
+		pass(time.Minute)
+		s.wantShares(0, map[string]int{nodeB: 4})
+		s.drain("a", 0)
+	})
+}
+
+func (s *site) upgrade(cfg *config.Config) {
+	saved := s.Snapshot()
+	s.Close()
+	s.start(saved)
+	s.load(cfg)
+}
+
 func TestSnapshotVersions(t *testing.T) {
 	const version1 = `{"version":1,"later":true,"pools":{"web":{"tunnels_closed":{"drained":7},"names":{"nodes.test":["10.0.0.1"]},"nodes":{"10.0.0.1":{
 		"requests":12,"failures":{"refused":2},
@@ -56,6 +111,19 @@ func TestSnapshotVersions(t *testing.T) {
 		s.load(file(web("nodes.test")))
 		if n := s.node(nodeA); n.State != status.Down || n.Requests != 12 || n.Failures["refused"] != 2 || s.Status()[0].TunnelsClosed["drained"] != 7 {
 			t.Errorf("%+v", n)
+		}
+	})
+	const unlisted = `{"version":1,"pools":{"web":{"nodes":{"10.0.0.1":{"member":{"name":"a.test","weight":2,"backup":true,"seed":true}}}},
+		"found":{"discovered":{"members":[{"name":"b","address":"10.0.0.2"}],"ports":[{"name":"https","port":443,"node_port":30443}],"health_port":32000}}}}`
+	simulate(t, func(t *testing.T, s *site) {
+		s.start([]byte(unlisted))
+		cfg, _ := service()
+		cfg.Pools[0].Name, cfg.Routes[0].To.Pool = "found", "found"
+		cfg.Pools = append(cfg.Pools, web("late.test"))
+		s.load(cfg)
+		a, b := s.node(nodeA), s.node(nodeB)
+		if a.Name != "a.test" || a.Weight != 2 || !a.Backup || !a.Seed || b.Name != "b" || b.Ports[0].Port != 30443 || len(s.probed(nodeB+":32000")) == 0 {
+			t.Errorf("%+v, %+v", a, b)
 		}
 	})
 	for data, want := range map[string]string{`{"version":2,"pools":[]}`: "version 2", `{"version":1,`: "unexpected end", `{}`: "version 0"} {

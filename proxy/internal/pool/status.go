@@ -46,7 +46,7 @@ func (p *pool) status() status.Pool {
 
 func (n *node) status() status.Node {
 	ns := status.Node{
-		Address: n.address, Name: n.name, Weight: n.weight, Backup: n.backup, Seed: n.seed,
+		Address: n.address, Name: n.Name, Weight: n.Weight, Backup: n.Backup, Seed: n.Seed,
 		Requests: n.requests, Tunnels: map[string]int{}, Failures: counts[Cause](n.failures[:]),
 		Ports: []status.Port{}, Checks: slices.Clone(n.history),
 	}

@@ -27,7 +27,7 @@ type candidate struct {
 }
 
 func candidateOf(e *Endpoint) candidate {
-	return candidate{Endpoint: e, weight: int64(e.node.weight), backup: e.node.backup}
+	return candidate{Endpoint: e, weight: int64(e.node.Weight), backup: e.node.Backup}
 }
 
 // A tier is the usable endpoints of one rank.

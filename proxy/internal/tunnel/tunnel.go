@@ -95,6 +95,9 @@ func (t *Tunnel) Silence() time.Duration {
 	return time.Since(t.opened) - time.Duration(t.heard.Load())
 }
 
+// Answered implements pool.Holder.
+func (t *Tunnel) Answered() bool { return true }
+
 // Routed implements pool.Holder.
 func (t *Tunnel) Routed() bool {
 	return t.set.table.Load().Follow(&t.origin, t.lease.Endpoint()) != nil
