@@ -3,8 +3,8 @@ package handoff
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
-	"os"
 	"path/filepath"
 	"syscall"
 	"time"
@@ -60,7 +60,7 @@ func Move(stateDir string, tunnels *tunnel.Set) error {
 		if len(offer.Records) == 0 {
 			return nil
 		}
-		err := deliver(conn, offer)
+		err := deliver(conn, offer, batchTimeout)
 		if offer.Settle(err == nil); err != nil {
 			return err
 		}
@@ -68,19 +68,19 @@ func Move(stateDir string, tunnels *tunnel.Set) error {
 }
 
 // deliver returns nil exactly if the other process runs the tunnels: both at once would shuffle their bytes.
-func deliver(conn *net.UnixConn, offer *tunnel.Offer) error {
-	_ = conn.SetDeadline(time.Now().Add(batchTimeout))
+func deliver(conn *net.UnixConn, offer *tunnel.Offer, timeout time.Duration) error {
+	_ = conn.SetWriteDeadline(time.Now().Add(timeout))
+	// A read deadline could pass with the answer on its way, or half read. After this, one is whole or can no longer be sent.
+	defer time.AfterFunc(timeout, func() { _ = conn.CloseRead() }).Stop()
 	if err := send(conn, message{Tunnels: offer.Records}, offer.FDs...); err != nil {
 		return err
 	}
 	answer, _, err := receive(conn)
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		// After this, an answer either is here already or can no longer be sent.
-		_, _ = conn.CloseRead(), conn.SetDeadline(time.Time{})
-		answer, _, err = receive(conn)
+	switch {
+	case err != nil:
+		return fmt.Errorf("the process in charge has not answered: %w", err)
+	case !answer.Taken:
+		return errors.New(answer.Failed)
 	}
-	if err == nil && !answer.Taken {
-		err = errors.New(answer.Failed)
-	}
-	return err
+	return nil
 }
