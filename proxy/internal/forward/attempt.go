@@ -27,16 +27,30 @@ func (x *exchange) forward() {
 		return
 	}
 	if limit := x.route.Timeouts.Idle; limit > 0 {
-		defer after(limit, func() time.Duration {
-			left := limit - x.still()
-			if left <= 0 {
-				x.interrupt(errIdle)
-			}
-			return left
-		}).stop()
+		defer after(limit, func() time.Duration { return x.checkIdle(limit) }).stop()
 	}
+	if err := x.attempts(); err != nil {
+		x.fail(err)
+	}
+	_ = x.client.flush() // while timeouts.idle still applies
+}
+
+// checkIdle applies timeouts.idle, and returns when to look again.
+func (x *exchange) checkIdle(limit time.Duration) time.Duration {
+	stalled := x.client.stalled()
+	if left := limit - x.still(); left > 0 {
+		return left
+	}
+	if x.interrupt(errIdle); stalled {
+		x.client.abort()
+	}
+	return limit // the client may not take the 504 either
+}
+
+// attempts tries one node after another, for as long as that is safe.
+func (x *exchange) attempts() error {
 	x.job.Route, x.job.Client, x.job.From = x.route, &x.peer.Client, x.from
-	defer x.job.Release(pool.Broken)
+	defer x.release()
 
 	err := x.job.Next()
 	for reuse := true; err == nil; {
@@ -46,18 +60,23 @@ func (x *exchange) forward() {
 		} else {
 			again, err = x.attempt1(reuse)
 		}
-		if err == nil {
-			return
-		}
-		if again == never {
-			break
+		if err == nil || again == never {
+			return err
 		}
 		if reuse, err = again == nextNode, nil; again == nextNode {
 			err = x.job.Next()
 		}
 	}
+	return err
+}
+
+// release gives up the lease. An attempt is still attached only after a panic, and its alarms must not outlive the lease.
+func (x *exchange) release() {
+	if node := x.node; node != nil {
+		_, _ = x.endAttempt(node, false)
+		_ = node.Close()
+	}
 	x.job.Release(pool.Broken)
-	x.fail(err)
 }
 
 // scheme is what this request speaks to its node. Only HTTP/1.1 has upgrades.

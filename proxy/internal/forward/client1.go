@@ -37,8 +37,8 @@ type client1 struct {
 	chunked  bool
 	last     bool
 	switched bool
+	endless  bool // only the connection's end marks the body's
 	writing  atomic.Bool
-	endless  atomic.Bool // only the connection's end marks the body's
 
 	mu        sync.Mutex
 	x         *exchange // nil between requests
@@ -61,6 +61,7 @@ func (f *Forwarder) ServeHTTP1(p *Peer, s sock.Stream) (fallback bool) {
 		x.client, c.req = c, &x.req
 		c.begins(x)
 		fallback, unread := c.serve(x)
+		promised := x.req.Close // to send nothing more
 		c.ends(x)
 		switch {
 		case fallback:
@@ -68,7 +69,9 @@ func (f *Forwarder) ServeHTTP1(p *Peer, s sock.Stream) (fallback bool) {
 			return true
 		case c.switched:
 			return false
-		case unread || c.last && len(c.Buffered()) > 0:
+		case s.Raw.Closed(): // a request that is buffered behind a broken reply can get no answer
+			return false
+		case unread || c.last && (!promised || len(c.Buffered()) > 0 || !s.Quiet(make([]byte, 1), false)):
 			c.Release()
 			s.Linger()
 			return false
@@ -116,9 +119,8 @@ func (c *client1) serve(x *exchange) (fallback, unread bool) {
 	if c.switched {
 		return false, false
 	}
-	if c.flush() != nil {
-		c.last = true
-		return false, false
+	if c.flush() == nil && c.endless {
+		c.closeByReset(false)
 	}
 	return false, bad != nil || !c.Done()
 }
@@ -173,7 +175,7 @@ func (c *client1) Ready() {
 		x.Cancel()
 	case c.left == nil:
 		c.left = after(halfCloseGrace, func() time.Duration {
-			if c.writing.Load() {
+			if c.stalled() {
 				return halfCloseGrace // it is the client that is slow, so it is still there
 			}
 			wait := halfCloseGrace - x.still()

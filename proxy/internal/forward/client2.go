@@ -108,10 +108,11 @@ func (s *stream2) rest() {
 	}
 }
 
-func (s *stream2) Done() bool   { return s.read }
-func (s *stream2) stopBody()    { s.CloseRead() }
-func (s *stream2) flush() error { return nil }
-func (s *stream2) abort()       { s.Reset() }
+func (s *stream2) Done() bool    { return s.read }
+func (s *stream2) stopBody()     { s.CloseRead() }
+func (s *stream2) flush() error  { return nil }
+func (s *stream2) stalled() bool { return false } // outside a body, h2 bounds its own writes
+func (s *stream2) abort()        { s.Reset() }
 
 func (s *stream2) inform(status int, _ string, fields []http1.Field) error {
 	return s.WriteHead(status, fields, false)

@@ -35,6 +35,7 @@ type client interface {
 	write(p []byte, last bool) error
 	finish(trailers []http1.Field) error // follows begin and the writes, whatever they said
 	flush() error
+	stalled() bool // a write is waiting for the client; from any goroutine
 	// switchTo accepts the upgrade, and returns what to join to the node.
 	switchTo(reason string, fields []http1.Field, protocol string) (tunnel.End, error)
 	abort() // breaks the reply; from any goroutine, without blocking

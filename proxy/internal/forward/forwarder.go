@@ -60,8 +60,7 @@ type Peer struct {
 
 	address string // Remote's, as text
 	shard   int
-	// own holds connections that began with this client's PROXY header, and so can serve no other.
-	own idleConns
+	owner   atomic.Bool // a connection to a node has been made for it alone
 }
 
 // admit registers a connection until the returned function is called.
@@ -77,7 +76,9 @@ func (f *Forwarder) admit(p *Peer, c drainer) (leave func()) {
 		f.mu.Lock()
 		delete(f.clients, c)
 		f.mu.Unlock()
-		p.own.drop()
+		if p.owner.Load() {
+			f.idle[p.shard].closeIf(func(t *tenure) bool { return t.key.owner == p })
+		}
 	}
 }
 
@@ -96,14 +97,15 @@ func (f *Forwarder) draining() bool { return f.quiet.Load() != 0 }
 
 // Tidy closes the idle connections to nodes that are too old, or of no more use.
 func (f *Forwarder) Tidy() {
+	now := time.Now()
 	for i := range f.idle {
-		f.idle[i].tidy(time.Now())
+		f.idle[i].closeIf(func(t *tenure) bool { return t.expired(now) })
 	}
 }
 
 // DropIdle closes all idle connections to nodes.
 func (f *Forwarder) DropIdle() {
 	for i := range f.idle {
-		f.idle[i].drop()
+		f.idle[i].closeIf(func(*tenure) bool { return true })
 	}
 }

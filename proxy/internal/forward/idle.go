@@ -28,6 +28,7 @@ type key struct {
 	tls           *tls.Config
 	serverName    string
 	proxyProtocol int
+	owner         *Peer // the client that its PROXY header names, and the only one that it can serve
 }
 
 // A tenure says for how long a connection may be used again.
@@ -40,6 +41,9 @@ type tenure struct {
 func (x *exchange) tenure() tenure {
 	k := x.key()
 	k.serverName = strings.Clone(k.serverName) // it is cut from the request's head
+	if k.owner != nil {
+		x.peer.owner.Store(true)
+	}
 	return tenure{key: k, epoch: k.endpoint.Epoch(), since: x.start}
 }
 
@@ -56,19 +60,14 @@ type idleConns struct {
 }
 
 // idleFor returns where the request's connections are kept.
-func (x *exchange) idleFor() *idleConns {
-	if x.route.ProxyProtocol != 0 {
-		return &x.peer.own
-	}
-	return &x.f.idle[x.peer.shard]
-}
+func (x *exchange) idleFor() *idleConns { return &x.f.idle[x.peer.shard] }
 
 // takeIdle returns a connection that is open as far as can be known, or nil.
 func (x *exchange) takeIdle() *node1 {
 	k := x.key()
 	for {
 		n := x.idleFor().take(k)
-		for i := 0; n == nil && k.proxyProtocol == 0 && i < len(x.f.idle); i++ {
+		for i := 0; n == nil && k.owner == nil && i < len(x.f.idle); i++ {
 			n = x.f.idle[i].take(k)
 		}
 		if n == nil {
@@ -160,14 +159,6 @@ func (c *idleConns) share(n *node2) {
 		c.closeShared(func(*tenure) bool { return true })
 	}
 	c.shared[n.key] = append(c.shared[n.key], n)
-}
-
-func (c *idleConns) tidy(now time.Time) {
-	c.closeIf(func(t *tenure) bool { return t.expired(now) })
-}
-
-func (c *idleConns) drop() {
-	c.closeIf(func(*tenure) bool { return true })
 }
 
 // closeIf closes the unused connections that the node has closed, or that are over.

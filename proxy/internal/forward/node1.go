@@ -173,6 +173,9 @@ func (n *node1) end(trailers []http1.Field) (err error) {
 // key says which connections could carry this request.
 func (x *exchange) key() key {
 	k := key{endpoint: x.job.Lease.Endpoint(), proxyProtocol: x.route.ProxyProtocol}
+	if k.proxyProtocol != 0 {
+		k.owner = x.peer
+	}
 	if x.scheme().Secure() {
 		k.tls, k.serverName = x.route.Target.TLS(), x.serverName()
 	}

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/drover-lb/drover/proxy/internal/http1"
 	"github.com/drover-lb/drover/proxy/internal/tunnel"
 )
@@ -23,6 +25,9 @@ func (c *client1) pending() []byte {
 	return c.out
 }
 
+func (c *client1) stalled() bool { return c.writing.Load() }
+
+// flush closes the connection if it fails.
 func (c *client1) flush() (err error) {
 	if c.buf == nil {
 		return nil
@@ -30,7 +35,10 @@ func (c *client1) flush() (err error) {
 	if len(c.out) > 0 {
 		c.writing.Store(true)
 		_, err = c.stream.Write(c.out)
-		c.writing.Store(false)
+		c.x.touch() // first, or the time that the write took could pass for silence
+		if c.writing.Store(false); err != nil {
+			c.abort()
+		}
 	}
 	c.f.buffers.Put(c.buf)
 	c.buf, c.out = nil, nil
@@ -58,8 +66,8 @@ func (c *client1) begin(h replyHead) error {
 		}
 	case length >= 0:
 	case c.req.Old:
-		length, h.last = http1.UntilClose, true
-		c.endless.Store(true)
+		length, h.last, c.endless = http1.UntilClose, true, true
+		c.closeByReset(true)
 	default:
 		length = http1.Chunked // also for a body that the node ends by closing, so that a break can be told from an end
 	}
@@ -112,10 +120,14 @@ func (c *client1) switchTo(reason string, fields []http1.Field, protocol string)
 	return tunnel.End{Stream: c.stream, Early: bytes.Clone(c.Buffered())}, nil
 }
 
-func (c *client1) abort() {
-	if c.endless.Load() {
-		c.stream.Raw.Reset()
-	} else {
-		_ = c.stream.Raw.Close()
+func (c *client1) abort() { _ = c.stream.Raw.Close() }
+
+// closeByReset is on until an endless reply is complete, so that whatever cuts it, even a crash, cannot look like its end.
+func (c *client1) closeByReset(on bool) {
+	var linger unix.Linger
+	if on {
+		linger.Onoff = 1
 	}
+	// It fails only if the connection is closed.
+	_ = c.stream.Raw.Control(func(fd int) error { return unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &linger) })
 }
