@@ -121,6 +121,8 @@ func TestBadReply(t *testing.T) {
 		all[name] = given(app(), client.asks("POST /"), node.gets("POST /"), node.offers(reply), client.gets("502"), node.isClosed(),
 			metricsShow("drover_upstream_failures_total", `cause="bad_reply"`, "} 1"))
 	}
+	all["101 over HTTP/2"] = given("pools: {app: {nodes: [$web]}}\n"+`routes: [{host: app.test, to: "h2c://app"}]`,
+		client.asks("GET /switch"), client.gets("502"), metricsShow("drover_upstream_failures_total", `cause="bad_reply"`, "} 1"))
 	all["half a head"] = given(app(), asked(), node.sends("HTTP/1.1 200 OK\r\nContent-"), node.closes(), client.gets("502"), nothingElseArrived())
 	play(t, all)
 }

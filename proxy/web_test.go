@@ -72,6 +72,8 @@ func (n *nodes) web(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusGatewayTimeout)
 	case "/grpc-error":
 		h.Set("Grpc-Status", "5")
+	case "/switch":
+		w.WriteHeader(http.StatusSwitchingProtocols)
 	case "/hints":
 		h.Set("Link", "</app.css>")
 		w.WriteHeader(http.StatusEarlyHints)

@@ -23,6 +23,9 @@ import (
 // streamWindow bounds what a node may send ahead of a slow client.
 const streamWindow = 512 << 10
 
+// net/http takes any number for a status.
+var errStatus2 = &http1.Error{Cause: "the node's status is not one that HTTP/2 can have"}
+
 // A node2 is an HTTP/2 connection to a node, which many requests share. net/http speaks on it.
 type node2 struct {
 	tenure
@@ -158,6 +161,9 @@ func (x *exchange) ask2(ctx context.Context, n *node2, c *call, o *outcome) erro
 	c.req = c.req.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		WroteHeaderField: func(string, []string) { written.Store(true) },
 		Got1xxResponse: func(status int, header textproto.MIMEHeader) error {
+			if status == http.StatusSwitchingProtocols { // RFC 9113, section 8.6
+				return errStatus2
+			}
 			select {
 			case informs <- replyOf(status, http.Header(header)):
 				return nil
@@ -187,7 +193,9 @@ func (x *exchange) ask2(ctx context.Context, n *node2, c *call, o *outcome) erro
 		return err
 	}
 
-	o.responded = true
+	if o.responded = true; c.resp.StatusCode < http.StatusOK || c.resp.StatusCode > 999 {
+		return errStatus2
+	}
 	x.reply = replyOf(c.resp.StatusCode, c.resp.Header)
 	x.reply.Length, x.reply.HasLength = c.resp.ContentLength, c.resp.Header["Content-Length"] != nil && c.resp.ContentLength >= 0
 	if len(c.resp.Trailer) > 0 { // only chunks can carry them to an HTTP/1.1 client
