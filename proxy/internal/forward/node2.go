@@ -161,9 +161,6 @@ func (x *exchange) ask2(ctx context.Context, n *node2, c *call, o *outcome) erro
 	c.req = c.req.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		WroteHeaderField: func(string, []string) { written.Store(true) },
 		Got1xxResponse: func(status int, header textproto.MIMEHeader) error {
-			if status == http.StatusSwitchingProtocols { // RFC 9113, section 8.6
-				return errStatus2
-			}
 			select {
 			case informs <- replyOf(status, http.Header(header)):
 				return nil
@@ -179,10 +176,15 @@ func (x *exchange) ask2(ctx context.Context, n *node2, c *call, o *outcome) erro
 	}()
 	x.upload(c)
 	for x.reply = <-informs; x.reply.Status != 0; x.reply = <-informs {
-		if o.responded = true; informErr == nil {
-			if informErr = x.inform(); informErr != nil {
-				c.cancel()
-			}
+		switch o.responded = true; {
+		case informErr != nil:
+		case x.reply.Status == http.StatusSwitchingProtocols: // RFC 9113, section 8.6
+			informErr = errStatus2
+		default:
+			informErr = x.inform()
+		}
+		if informErr != nil {
+			c.cancel()
 		}
 	}
 	// An upload that has begun cannot begin again.
