@@ -51,6 +51,15 @@ func TestCheckInitAndImport(t *testing.T) {
 	}
 }
 
+func TestImportSaysWhenNodesGetOnlyAConnect(t *testing.T) {
+	const proxy = "listen api\n  bind :6443\n  server a 10.0.0.1:6443 check\n"
+	for file, want := range map[string]bool{proxy: true, proxy + "  option httpchk GET /readyz\n": false} {
+		if code, _, stderr := invoke(t, "import "+saveInput(t, file)); code != 0 || strings.Contains(stderr, "better checks") != want {
+			t.Errorf("%s: status %d, %s", file, code, stderr)
+		}
+	}
+}
+
 func TestFilesThatTheServiceCannotRead(t *testing.T) {
 	check := func(err error) {
 		t.Helper()

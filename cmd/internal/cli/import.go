@@ -43,6 +43,9 @@ protects something, it still prints the configuration, and exits with status 1.`
 				return fmt.Errorf("%s has nothing that drover can serve\n  fix: name the file that has nginx's proxy_pass or HAProxy's frontends", args[0])
 			}
 			fmt.Fprintf(cmd.ErrOrStderr(), "Directives dropped because drover needs no such setting: %d.\n", result.Dropped)
+			if result.ConnectOnly {
+				fmt.Fprintln(cmd.ErrOrStderr(), "Nodes with no `health` count as up while their port is open. `drover init` prints better checks.")
+			}
 			if unprotected > 0 {
 				return fmt.Errorf("the configuration protects less than %s did\n  fix: deal with each line marked UNPROTECTED (%d) before you switch", args[0], unprotected)
 			}

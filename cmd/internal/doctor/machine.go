@@ -134,7 +134,7 @@ func (e *exam) names(ctx context.Context) {
 // lookupFix blames the name only if a name server has said that there is none.
 func lookupFix(err error, missing string) string {
 	if dns, ok := errors.AsType[*net.DNSError](err); ok && !dns.IsNotFound {
-		return "see whether this machine reaches the name servers in /etc/resolv.conf, and they the name's own"
+		return "see whether the name servers in /etc/resolv.conf answer this machine"
 	}
 	return missing
 }

@@ -31,6 +31,8 @@ type Result struct {
 	YAML    []byte // nil if nothing could be translated
 	Notes   []Note // in the order of the input
 	Dropped int    // directives that say what drover does anyway, or that only tune the other program
+
+	ConnectOnly bool // some nodes have no check but a connect
 }
 
 // A Note is about a directive that was left out, or whose meaning changed.
@@ -78,7 +80,9 @@ func convert(data []byte, file string, d *disk) (*Result, error) {
 		return nil, tooManyRoutes(p.routes[maxRoutes].at)
 	}
 	p.finish()
-	result := &Result{}
+	result := &Result{ConnectOnly: slices.ContainsFunc(p.routes, func(r *route) bool {
+		return r.backend != nil && r.backend.check.path == ""
+	})}
 	result.account(statements, words, false)
 	// A file that is included twice would be reported twice.
 	seen := map[Note]bool{}
