@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"errors"
 	"io"
 
 	"github.com/drover-lb/drover/proxy/internal/h2"
@@ -60,7 +61,7 @@ func (f *Forwarder) bridge(stream *h2.Stream, pair *sock.Conn) {
 		if n == 0 && err == nil {
 			err = from.Wait()
 		}
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			break
 		}
 		if err != nil {

@@ -96,7 +96,7 @@ func (s *stream2) Next(wait bool) ([]byte, error) {
 		s.buf = s.x.f.buffers.Get()
 	}
 	n, err := s.Read(s.buf[:])
-	if s.read = err == io.EOF; n > 0 {
+	if s.read = errors.Is(err, io.EOF); n > 0 {
 		return s.buf[:n], nil
 	}
 	return nil, err

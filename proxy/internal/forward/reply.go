@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"errors"
 	"io"
 	"net/http"
 
@@ -61,7 +62,7 @@ func (x *exchange) relay(from body, wantsBody bool) error {
 			piece, readErr = from.Next(true)
 			x.touch()
 		}
-		if readErr == io.EOF {
+		if errors.Is(readErr, io.EOF) {
 			break
 		}
 		if readErr != nil {

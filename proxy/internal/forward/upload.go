@@ -18,7 +18,7 @@ type sink interface {
 // nextPiece reads from the client, and applies max_body. Its errors are the client's fault.
 func (x *exchange) nextPiece(wait bool) ([]byte, error) {
 	piece, err := x.client.Next(wait)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		if bad := (*http1.Error)(nil); !errors.As(err, &bad) {
 			err = errClientLeft
 		}
@@ -37,7 +37,7 @@ func (x *exchange) nextPiece(wait bool) ([]byte, error) {
 func (x *exchange) readEarly() error {
 	for x.whole = x.req.Length == 0; !x.whole && len(x.early) < http1.BufferSize; {
 		piece, err := x.nextPiece(false)
-		if err != nil && err != io.EOF {
+		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
 		x.early, x.whole = append(x.early, piece...), x.client.Done()
@@ -72,7 +72,7 @@ func (x *exchange) upload(to sink) {
 func (x *exchange) copyBody(to sink) error {
 	for {
 		piece, err := x.nextPiece(true)
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return to.end(x.requestTrailers())
 		}
 		if err != nil {

@@ -2,6 +2,7 @@ package http1
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net/http"
 )
@@ -65,7 +66,7 @@ func (r *Reader) Next(wait bool) ([]byte, error) {
 		}
 		more, err := r.fill(wait)
 		switch {
-		case err == io.EOF && r.length == UntilClose:
+		case errors.Is(err, io.EOF) && r.length == UntilClose:
 			r.length = 0
 		case err != nil:
 			return nil, unexpected(err)

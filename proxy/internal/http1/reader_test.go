@@ -43,7 +43,7 @@ func readBody(r *Reader) (body []byte, err error) {
 		if err == nil && len(piece) == 0 {
 			piece, err = r.Next(true)
 		}
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return body, nil
 		}
 		if err != nil {
@@ -90,7 +90,7 @@ func TestRequestsReadTheSameInAnyPieces(t *testing.T) {
 					t.Errorf("%s, by %d: host %q, target %q, body %q, %v", name, step, req.Host, req.Target, body, err)
 				}
 			}
-			if _, _, err := readRequest(r); err != io.EOF {
+			if _, _, err := readRequest(r); !errors.Is(err, io.EOF) {
 				t.Errorf("%s, by %d: after the last request: %v", name, step, err)
 			}
 		}
