@@ -67,7 +67,7 @@ func parseFlags(args []string) (settings, error) {
 	flags.IntVar(&s.rounds, "rounds", 5, "rounds of each row; memory and growth take 3 at most")
 	flags.DurationVar(&s.duration, "duration", 1500*time.Millisecond, "load on one proxy in one round")
 	flags.DurationVar(&s.settle, "settle", 10*time.Second, "silence before memory is read")
-	flags.IntVar(&s.idle, "idle", 3000, "idle connections to each proxy")
+	flags.IntVar(&s.idle, "idle", 2000, "idle connections to each proxy")
 	flags.StringVar(&s.proxyCPU, "proxy-cpu", "1", "the core for the proxy")
 	flags.StringVar(&s.loadCPU, "load-cpu", "0", "the core for the load and the nodes")
 	flags.StringVar(&s.drover, "drover", "", "the `binary` to measure (default: built from this tree)")
