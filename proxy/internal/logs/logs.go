@@ -5,7 +5,6 @@ import (
 	"context"
 	"io"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 
 	"github.com/drover-lb/drover/config"
@@ -24,7 +23,9 @@ type Logs struct {
 // New returns Logs that write to w.
 func New(w io.Writer, c config.Log) *Logs {
 	l := new(Logs)
-	w = &lockedWriter{w: w}
+	w = &writer{out: w, dropped: func(lines int) {
+		l.Error("the log was not being read, and lines were dropped", slog.Int("lines", lines))
+	}}
 	options := &slog.HandlerOptions{Level: &l.level}
 	l.Logger = slog.New(&either{&l.json, slog.NewTextHandler(w, options), slog.NewJSONHandler(w, options)})
 	l.Configure(c)
@@ -61,16 +62,4 @@ func (e *either) WithAttrs(attrs []slog.Attr) slog.Handler {
 
 func (e *either) WithGroup(name string) slog.Handler {
 	return &either{e.useJSON, e.text.WithGroup(name), e.json.WithGroup(name)}
-}
-
-// lockedWriter is needed because each of the two handlers has a lock of its own.
-type lockedWriter struct {
-	mu sync.Mutex
-	w  io.Writer
-}
-
-func (l *lockedWriter) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.w.Write(p)
 }

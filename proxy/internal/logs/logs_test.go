@@ -27,6 +27,35 @@ func TestAFloodIsCountedAndNotWritten(t *testing.T) {
 	})
 }
 
+// A gate is a log that takes nothing until it is opened.
+type gate struct {
+	open chan struct{}
+	strings.Builder
+}
+
+func (g *gate) Write(p []byte) (int, error) {
+	<-g.open
+	return g.Builder.Write(p)
+}
+
+func TestALogThatIsNotReadStopsNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		out, start := &gate{open: make(chan struct{})}, time.Now()
+		l := New(out, config.Log{})
+		for i := range 100 {
+			l.Info("line", "number", i, "text", strings.Repeat("x", maxQueue/50))
+		}
+		if waited := time.Since(start); waited != stallAfter {
+			t.Errorf("the lines took %v", waited)
+		}
+		close(out.open)
+		synctest.Wait()
+		if got := out.String(); strings.Count(got, "msg=line") != 50 || !strings.HasSuffix(got, "dropped\" lines=50\n") {
+			t.Errorf("%d lines, and at the end %q", strings.Count(got, "\n"), got[len(got)-80:])
+		}
+	})
+}
+
 func TestLoggersFollowAReload(t *testing.T) {
 	var out strings.Builder
 	l := New(&out, config.Log{})
