@@ -27,6 +27,18 @@ func decode(p string) string {
 	return p
 }
 
+// decodeNeeded decodes only what no client can send plain, as a server that compares paths undecoded expects those escapes.
+func decodeNeeded(p string) string {
+	parts := strings.Split(p, "%")
+	for i, part := range parts[1:] {
+		parts[i+1] = "%" + part
+		if c := decode("%" + part[:min(2, len(part))]); len(c) == 1 && (c[0] == ' ' || c[0] > '~') {
+			parts[i+1] = c + part[2:]
+		}
+	}
+	return strings.Join(parts, "")
+}
+
 // readings are the other paths that a server may take p for. Go's routers and Rancher resolve
 // no dots, some servers resolve them before they decode or keep an encoded slash inside its
 // segment, Java's drop ";parameters", Windows takes a backslash for a slash, and C stops at a NUL.
@@ -39,5 +51,5 @@ func readings(p string) []string {
 		segments[i], _, _ = strings.Cut(segments[i], ";")
 	}
 	lax := strings.Join(segments, "/")
-	return []string{p, decoded, "/" + strings.TrimLeft(decoded, "/"), decode(path.Clean(p)), path.Clean(keptSlashes), lax, path.Clean(lax), path.Clean(beforeNUL)}
+	return []string{decodeNeeded(p), decoded, "/" + strings.TrimLeft(decoded, "/"), decode(path.Clean(p)), path.Clean(keptSlashes), lax, path.Clean(lax), path.Clean(beforeNUL)}
 }

@@ -67,6 +67,17 @@ func TestNoReadingOfAPathPassesAnAccessRule(t *testing.T) {
 	}
 }
 
+func TestAnOpenPathThatNeedsEscapesStaysOpen(t *testing.T) {
+	s := new(Site)
+	s.add(&Route{Route: &config.Route{Path: "/", Allow: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}}})
+	s.add(&Route{Route: &config.Route{Path: "/café menu"}})
+	for target, want := range map[string]bool{"/caf%C3%A9%20menu/1": true, "/%63af%C3%A9%20menu": false, "/caf%C3%A9%20menu/../x": false} {
+		if _, allowed := s.Match(target, outside); allowed != want {
+			t.Errorf("%s allowed: %v", target, allowed)
+		}
+	}
+}
+
 func FuzzMatch(f *testing.F) {
 	for _, target := range waysToAdmin {
 		f.Add(target[1:])
