@@ -79,8 +79,7 @@ func (s *Server) apply(cfg *config.Config) error {
 	}
 
 	s.logs.Configure(cfg.Log)
-	plan.Commit()
-	s.table.Store(table)
+	plan.Commit(func() { s.table.Store(table) })
 	s.sockets.Store(&sockets)
 	s.loaded.Store(&status.Config{File: cfg.File, Loaded: time.Now()})
 	s.metrics.Keep(table.Labels)

@@ -96,6 +96,24 @@ func TestReloadDrainsWhatItNoLongerRoutes(t *testing.T) {
 	})
 }
 
+// Each has one connection, which changes its pool at once.
+func TestReloadKeepsWhatStillLeadsToTheSameAddress(t *testing.T) {
+	const renamed = `pools: {renamed: {nodes: [$a]}}` + "\n" + `routes: [{host: app.test, to: "http://renamed"}, {listen: tcp, to: "tcp://renamed"}]`
+	moved := eventually(func(s *scene) error {
+		if pools := s.status().Pools; len(pools) != 1 || pools[0].Name != "renamed" {
+			return fmt.Errorf("the pools are %+v", pools)
+		}
+		return nil
+	})
+	play(t, scripts{
+		"a websocket": given(everything, websocketOpens(client, node, "/"), reload(renamed), moved, nodeHolds("a", 0, 1), framesPass(client, node),
+			drain("a", shortly), client.getsGoingAway(), node.getsGoingAway()),
+		"a TCP connection": given(everything, tunnelOpens(client, node), reload(renamed), moved, nodeHolds("a", 0, 1), bytesPass(client, node)),
+		"a watch": given(everything, watchOpens(client, node), pause(longEnoughToStream), reload(renamed), moved, nodeHolds("a", 1, 0),
+			eventPasses(client, node), drain("a", shortly), client.getsBrokenBody(), node.isClosed()),
+	})
+}
+
 func TestReloadByCall(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, http1)

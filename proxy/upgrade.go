@@ -102,7 +102,4 @@ func (h heir) Adopt(r *tunnel.Record, client, node *sock.Conn) {
 	h.s.tunnels.Adopt(r, client, node, h.s.pools)
 }
 
-func (h heir) Routes(c route.Claim) bool {
-	e := h.s.pools.Find(c.Place())
-	return e != nil && h.s.table.Load().Follow(&c.Origin, e) != nil
-}
+func (h heir) Routes(c route.Claim) bool { return h.s.table.Load().Reaches(c) }

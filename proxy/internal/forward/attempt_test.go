@@ -97,9 +97,8 @@ func exchangeTo(t *testing.T, node string) *exchange {
 	must(err)
 	table, err := route.Build(cfg, plan, metrics.New("test", nil))
 	must(err)
-	plan.Commit()
 	live := new(route.Live)
-	live.Store(table)
+	plan.Commit(func() { live.Store(table) })
 
 	x := New(live, nil, nil, log).exchange(p, protocol11)
 	x.req.Method, x.req.Target, x.req.Host = http.MethodGet, "/", "app.test"

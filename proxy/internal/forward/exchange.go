@@ -76,7 +76,8 @@ type exchange struct {
 	node     io.Closer  // closing it ends the attempt in progress
 	nodeConn *sock.Conn // beneath node
 	replying bool
-	patience *alarm // the response timeout
+	patience *alarm         // the response timeout
+	twin     *pool.Endpoint // where a stream's lease is about to move
 }
 
 // state is the part of an exchange that starts at zero for each request.
@@ -219,7 +220,7 @@ func (x *exchange) detach() error {
 	x.endStream()
 	x.mu.Lock()
 	cause, patience := x.cause, x.patience
-	x.node, x.nodeConn, x.patience = nil, nil, nil
+	x.node, x.nodeConn, x.patience, x.twin = nil, nil, nil, nil
 	if errors.Is(cause, errUnreachable) {
 		x.cause = nil // it concerned that node, and not the next
 	}
@@ -239,6 +240,7 @@ func (x *exchange) End(why pool.Reason) {
 	case x.node == nil:
 	case why == pool.Unreachable:
 		x.interruptLocked(errUnreachable)
+	case x.changePool(why):
 	default:
 		x.interruptLocked(errEnded)
 	}

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/drover-lb/drover/proxy/internal/pool"
 	"github.com/drover-lb/drover/proxy/internal/route"
 )
 
@@ -26,16 +27,41 @@ func (x *exchange) watchStream() {
 	if x.streaming != nil || x.reply.Length >= 0 {
 		return
 	}
-	x.streaming = after(streamAfter, func() time.Duration {
-		s := &x.f.streams
-		s.mu.Lock()
-		s.open[x], x.listed = x.claim(), true
-		s.mu.Unlock()
-		if x.job.Lease.Stream(); !x.Routed() {
-			x.job.Lease.Evict(route.Sweep)
-		}
-		return 0
-	})
+	streaming := after(streamAfter, x.settleStream)
+	x.mu.Lock()
+	x.streaming = streaming
+	x.mu.Unlock()
+}
+
+// settleStream runs under the stream's alarm, which is alone in using the lease until it is stopped.
+func (x *exchange) settleStream() time.Duration {
+	x.mu.Lock()
+	twin := x.twin
+	x.twin = nil
+	x.mu.Unlock()
+	if x.job.Lease.Stream(); twin != nil {
+		x.job.Lease.Move(twin)
+	}
+	s := &x.f.streams
+	s.mu.Lock()
+	s.open[x], x.listed = x.claim(), true
+	s.mu.Unlock()
+	if !x.Routed() {
+		x.job.Lease.Evict(route.Sweep)
+	}
+	return 0
+}
+
+// changePool reports whether a stream that is asked to end can stay by moving its lease, and sets that going. The caller holds mu.
+func (x *exchange) changePool(why pool.Reason) bool {
+	if x.streaming == nil {
+		return false
+	}
+	origin := x.origin()
+	if x.twin = x.f.table.Load().Twin(&origin, x.job.Lease.Endpoint(), why); x.twin != nil {
+		go x.streaming.fire()
+	}
+	return x.twin != nil
 }
 
 func (x *exchange) endStream() {

@@ -120,6 +120,8 @@ func (e *ending) fire() {
 		// Read first, as the answer changes the routes before it clears this.
 		awaited := l.endpoint.node.pool.listAwaited.Load()
 		switch {
+		case by == byLeaving && l.endpoint.node.pool.set.swapping.Load():
+			e.due[by] = time.Now().Add(time.Millisecond) // the new routes may lead to its address through another pool
 		case by == byEviction && l.holder.Routed():
 		case by == byEviction && awaited:
 			e.due[by] = at.Add(firstListWait) // the route's NodePort may turn out to be this one

@@ -19,6 +19,12 @@ type Place struct {
 	Port       uint16 // 0 for a whole node
 }
 
+// Addr is where the place is reached.
+func (p Place) Addr() netip.AddrPort {
+	node, _ := parseAddress(p.Node)
+	return netip.AddrPortFrom(node.Addr(), p.Port)
+}
+
 // An Endpoint is one port of one node. It is the same pointer across reloads.
 type Endpoint struct {
 	node   *node

@@ -235,8 +235,7 @@ func (s *site) commit(cfg *config.Config) {
 	for i := range cfg.Routes {
 		targets = append(targets, plan.Target(&cfg.Routes[i]))
 	}
-	plan.Commit()
-	s.targets.Store(&targets)
+	plan.Commit(func() { s.targets.Store(&targets) })
 	s.Sweep(30 * time.Second)
 }
 

@@ -89,6 +89,14 @@ func (l *Lease) Tunnel(to *Lease, h Holder, kind Kind, path string) {
 	s.mu.Unlock()
 }
 
+// Move makes a tunnel or a stream hold another endpoint with the same address, and leaves behind any end that was due.
+func (l *Lease) Move(to *Endpoint) {
+	kept, h := Lease{path: l.path, bucket: l.bucket, class: l.class, kind: l.kind}, l.holder
+	l.Release(Moved)
+	*l = kept
+	l.enter(to, h, 0)
+}
+
 // From names the client of an adopted tunnel. Without it, a client_ip pool cannot rebalance it.
 func (l *Lease) From(client netip.Addr) {
 	if l.endpoint == nil {
@@ -192,7 +200,7 @@ const (
 	Unreachable
 	Reloaded
 	Stopped
-	Moved // to another process, where it goes on
+	Moved // to another process or pool, where it goes on
 )
 
 // String gives the metric label.

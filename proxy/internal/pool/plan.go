@@ -87,8 +87,12 @@ func (p *Plan) Target(r *config.Route) *Target {
 }
 
 // Commit puts the plan in force. The Targets of earlier plans stay safe to use.
-func (p *Plan) Commit() {
+// It calls swap to put the plan's Targets in use, before any lease of a node that has left is ended.
+func (p *Plan) Commit(swap func()) {
 	s := p.set
+	s.swapping.Store(true)
+	defer s.swapping.Store(false)
+	defer swap()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var pools []*pool

@@ -295,7 +295,7 @@ func TestRebalanceByClientIPGivesUpOnANodeThatTakesNone(t *testing.T) {
 			p.Balance = config.ClientIP
 			f := s.returning(p, 1, 300, delay)
 			f.mu.Lock()
-			f.tried = []*Endpoint{s.Find(Place{"web", nodeA, 443})}
+			f.tried = []*Endpoint{s.target(0).At(Place{"web", nodeA, 443}.Addr())}
 			f.mu.Unlock()
 			pass(30 * time.Minute)
 			if closed := len(f.closed()); closed == 0 || closed > 200 {

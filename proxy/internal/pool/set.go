@@ -41,6 +41,7 @@ type Set struct {
 	workers  sync.WaitGroup
 	checked  chan struct{}
 	stop     atomic.Pointer[window] // set by EndAll
+	swapping atomic.Bool // a plan is in force, and its routes are not yet
 	evicted  atomic.Uint64          // counts calls of Evict, to spread them
 
 	mu         sync.Mutex
@@ -227,21 +228,6 @@ func (s *Set) endpoints() []*Endpoint {
 		}
 	}
 	return all
-}
-
-// Find returns the endpoint at a place, or nil if there is none.
-func (s *Set) Find(at Place) *Endpoint {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	addr, _ := parseAddress(at.Node)
-	if p := s.find(at.Pool); p != nil && p.byAddr[addr] != nil {
-		for _, e := range p.byAddr[addr].endpoints {
-			if e.addr.Port() == at.Port {
-				return e
-			}
-		}
-	}
-	return nil
 }
 
 // Adopt makes l the lease of a tunnel that an older process opened.

@@ -66,6 +66,16 @@ func (t *Target) Acquire(l *Lease, h Holder, c Choice) error {
 // It takes no lock.
 func (t *Target) Leads(e *Endpoint) bool { return (*t.group.leads.Load())[e] }
 
+// At returns an endpoint of this target with that address, or nil. It takes no lock, but looks at every node.
+func (t *Target) At(addr netip.AddrPort) *Endpoint {
+	for e := range *t.group.leads.Load() {
+		if e.addr == addr {
+			return e
+		}
+	}
+	return nil
+}
+
 // TLS is the pool's upstream_tls. It has a ServerName only if one is configured, and is
 // the same pointer across reloads for as long as the settings and their files are the same.
 func (t *Target) TLS() *tls.Config { return t.tls }

@@ -41,6 +41,32 @@ func (c *Claim) Place() pool.Place { return pool.Place{Pool: c.Pool, Node: c.Nod
 
 // Follow returns the route by which o still leads to e, or nil.
 func (t *Table) Follow(o *Origin, e *pool.Endpoint) *Route {
+	if r := t.lookup(o); r != nil && r.Target.Leads(e) {
+		return r
+	}
+	return nil
+}
+
+// Reaches reports whether c's origin still leads to its address, in whichever pool.
+func (t *Table) Reaches(c Claim) bool {
+	r := t.lookup(&c.Origin)
+	return r != nil && r.Target.At(c.Place().Addr()) != nil
+}
+
+// Twin returns where a lease of e may go instead of being ended, or nil. After a pool has been
+// renamed, say, o leads to the same address and port through another endpoint.
+func (t *Table) Twin(o *Origin, e *pool.Endpoint, why pool.Reason) *pool.Endpoint {
+	if why != pool.Drained && why != pool.Reloaded { // the reasons of a node that has left, and of a sweep
+		return nil
+	}
+	if r := t.lookup(o); r != nil && !r.Target.Leads(e) {
+		return r.Target.At(e.Addr())
+	}
+	return nil
+}
+
+// lookup returns the route to a pool that o may take, or nil.
+func (t *Table) lookup(o *Origin) *Route {
 	l := t.listeners[o.Bound]
 	if l == nil {
 		return nil
@@ -57,7 +83,7 @@ func (t *Table) Follow(o *Origin, e *pool.Endpoint) *Route {
 	if o.Path != "" {
 		r, allowed = s.Match(o.Path, o.Client)
 	}
-	if !allowed || r.Target == nil || !r.Target.Leads(e) {
+	if !allowed || r.Target == nil {
 		return nil
 	}
 	return r

@@ -107,7 +107,7 @@ func (t *Tunnel) step() {
 	if t.phase == closed || t.paused {
 		return
 	}
-	if asked := t.asked.Load(); asked != 0 {
+	if asked := t.asked.Load(); asked != 0 && !t.changePool(asked) {
 		t.beginClosing(pool.Reason(asked - 1))
 	}
 	t.pump(&t.client, &t.node)
@@ -124,6 +124,22 @@ func (t *Tunnel) step() {
 	case t.phase != lingering && t.client.stopped && t.node.stopped && (t.phase == seeking || t.client.flushed() && t.node.flushed()):
 		t.enter(lingering)
 	}
+}
+
+// changePool reports whether the tunnel, asked to end, could stay by moving its lease.
+func (t *Tunnel) changePool(asked uint32) bool {
+	if t.endpoint == nil || t.phase != open {
+		return false
+	}
+	twin := t.set.table.Load().Twin(&t.origin, t.endpoint, pool.Reason(asked-1))
+	if twin == nil || !t.asked.CompareAndSwap(asked, 0) {
+		return false
+	}
+	t.lease.Move(twin)
+	if t.endpoint = twin; !t.Routed() {
+		t.lease.Evict(route.Sweep)
+	}
+	return true
 }
 
 func (s *side) flushed() bool { return s.deaf || !s.Raw.Backlog() }
