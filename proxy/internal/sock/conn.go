@@ -19,6 +19,7 @@ const (
 	broken    // and will take no more
 	urgent    // it has sent urgent data, at which a read stops short although more has come
 	connected // it has been reported writable
+	wasReset  // a write has used up the error, so a read finds only an end
 )
 
 // closing is set in Conn.users by Close.
@@ -97,6 +98,9 @@ func (c *Conn) Unread(p []byte) {
 	}
 }
 
+// HasUnread reports whether Read has yet to return some of what Unread was given.
+func (c *Conn) HasUnread() bool { return c.unread != nil }
+
 // Read implements net.Conn.
 func (c *Conn) Read(p []byte) (int, error) {
 	c.reader.turn.Lock()
@@ -148,9 +152,21 @@ func (c *Conn) receive(p []byte) (int, error) {
 	case errno != 0:
 		return 0, os.NewSyscallError("read", errno)
 	case n == 0:
-		return 0, io.EOF
+		return 0, c.end()
 	}
 	return n, nil
+}
+
+// end is what a read of nothing means. The kernel reports a reset once, to whichever call comes first.
+func (c *Conn) end() error {
+	if c.Broken() {
+		c.writer.turn.Lock() // a Write in progress is about to fail
+		defer c.writer.turn.Unlock()
+	}
+	if c.flags.Load()&wasReset != 0 {
+		return os.NewSyscallError("read", unix.ECONNRESET)
+	}
+	return io.EOF
 }
 
 // longStreak is how many reads in a row may go unseen by Go's scheduler. A goroutine that
@@ -203,6 +219,9 @@ func (c *Conn) send(p []byte) (int, error) {
 	}
 	// Only a call that has met a full socket is promised an event.
 	c.flags.Or(writable)
+	if errno == unix.ECONNRESET {
+		c.flags.Or(wasReset)
+	}
 	if errno != 0 {
 		return 0, os.NewSyscallError("write", errno)
 	}

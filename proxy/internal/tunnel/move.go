@@ -83,13 +83,13 @@ func closeAll(fds []int) {
 	}
 }
 
-var errClosing = errors.New("the tunnel is closing")
+var errStays = errors.New("the tunnel is closing, or has yet to pass on its first bytes")
 
 func (t *Tunnel) pause() (r Record, fds []int, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.paused || t.phase != open || t.asked.Load() != 0 || t.client.deaf || t.node.deaf {
-		return r, nil, errClosing
+	if t.paused || t.phase != open || t.asked.Load() != 0 || t.client.deaf || t.node.deaf || t.client.Raw.HasUnread() {
+		return r, nil, errStays
 	}
 	defer t.step() // if it stays, its new sides may have news already
 	r = Record{Kind: t.kind.String(), Claim: route.ClaimOf(t.origin, t.endpoint), Opened: t.opened}
