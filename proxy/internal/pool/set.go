@@ -41,7 +41,7 @@ type Set struct {
 	workers  sync.WaitGroup
 	checked  chan struct{}
 	stop     atomic.Pointer[window] // set by EndAll
-	swapping atomic.Bool // a plan is in force, and its routes are not yet
+	swapping atomic.Bool            // a plan is in force, and its routes are not yet
 	evicted  atomic.Uint64          // counts calls of Evict, to spread them
 
 	mu         sync.Mutex
