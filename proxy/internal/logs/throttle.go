@@ -65,7 +65,7 @@ func (l *Logs) Throttled(level slog.Level, message string, attrs ...slog.Attr) {
 	l.LogAttrs(ctx, level, message, attrs...)
 }
 
-// Recover, deferred, ends a panic in the goroutine of one connection: it logs it and calls cleanup.
+// Recover is deferred to end a panic in the goroutine of one connection: it logs it and calls cleanup.
 func (l *Logs) Recover(cleanup func()) {
 	if cause := recover(); cause != nil {
 		l.Throttled(slog.LevelError, "a bug in drover ended a connection",
