@@ -70,7 +70,6 @@ func (j *Job) Connect() (*sock.Conn, error) {
 			}
 			running = slices.Delete(running, i, i+1)
 			if i--; won {
-				a.conn.Watch(nil)
 				j.Lease = a.lease
 				return a.conn, nil
 			}
@@ -108,7 +107,9 @@ func (j *Job) await(news bell, timer *time.Timer, deadline, race time.Time) {
 }
 
 func (j *Job) settle(a attempt, now time.Time) (won bool, err error) {
-	won, err = a.conn.Connected()
+	if won, err = a.conn.Connected(); won {
+		a.conn.Unwatch()
+	}
 	switch {
 	case won && j.Route.ProxyProtocol != 0 && j.Port == 0:
 		header := proxyproto.HeaderProxyFromAddrs(byte(j.Route.ProxyProtocol),

@@ -39,7 +39,7 @@ type Conn struct {
 
 	reader waiter
 	unread []byte
-	streak int32 // reads since one found nothing
+	streak int32 // reads in a row that filled their buffer
 	noWait bool  // Read gives errWouldBlock rather than wait
 
 	writer waiter
@@ -53,6 +53,9 @@ func (c *Conn) note(flags uint32) {
 	if c.flags.Load()&flags != flags {
 		c.flags.Or(flags)
 	}
+}
+
+func (c *Conn) wake(flags uint32) {
 	if flags&readable != 0 {
 		c.reader.signal()
 	}
@@ -61,8 +64,14 @@ func (c *Conn) note(flags uint32) {
 	}
 }
 
-// Watch sends every later event to w, or to nobody if w is nil.
-func (c *Conn) Watch(w Watcher) { c.watch(w, readable|writable) }
+// everything is what Watch watches: each event has one of these.
+const everything = readable | writable
+
+// Watch sends every later event to w. Until Unwatch, no read or write may wait, as nothing would wake it.
+func (c *Conn) Watch(w Watcher) { c.watch(w, everything) }
+
+// Unwatch undoes Watch.
+func (c *Conn) Unwatch() { c.watch(nil, 0) }
 
 // WatchHangup tells w when the peer closes its sending side, or resets.
 func (c *Conn) WatchHangup(w Watcher) { c.watch(w, hungUp) }
@@ -98,6 +107,9 @@ func (c *Conn) Unread(p []byte) {
 	}
 }
 
+// Drained reports whether a read is sure to find nothing.
+func (c *Conn) Drained() bool { return c.flags.Load()&readable == 0 && c.unread == nil && !c.Closed() }
+
 // HasUnread reports whether Read has yet to return some of what Unread was given.
 func (c *Conn) HasUnread() bool { return c.unread != nil }
 
@@ -128,8 +140,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 }
 
 func (c *Conn) receive(p []byte) (int, error) {
-	if c.flags.Load()&readable == 0 && !c.Closed() {
-		c.streak = 0
+	if c.Drained() {
 		return 0, errWouldBlock
 	}
 	if !c.use() {
@@ -140,8 +151,10 @@ func (c *Conn) receive(p []byte) (int, error) {
 	c.streak++
 	n, errno := sysReceive(int(c.fd), p, c.streak > longStreak)
 	c.done()
-	if errno == errWouldBlock {
+	if n < len(p) {
 		c.streak = 0
+	}
+	if errno == errWouldBlock {
 		return 0, errWouldBlock
 	}
 	// A short read has emptied the socket, unless an end or an urgent mark is waiting behind it.

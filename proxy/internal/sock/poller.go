@@ -116,7 +116,9 @@ func (l *loop) round() int {
 		if c == nil {
 			continue
 		}
-		c.note(e.flags)
+		if c.note(e.flags); c.watched != everything {
+			c.wake(e.flags)
+		}
 		if c.watcher != nil && e.flags&c.watched != 0 {
 			l.watchers = append(l.watchers, c.watcher)
 		}

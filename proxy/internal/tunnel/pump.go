@@ -28,7 +28,7 @@ func (t *Tunnel) pump(src, dst *side) {
 		if !src.stopped && t.finished(src, dst) {
 			t.stop(src, dst)
 		}
-		if src.ended || !src.stopped && dst.Raw.Backlog() {
+		if src.ended || !src.stopped && dst.Raw.Backlog() || src.TLS == nil && src.Raw.Drained() {
 			break
 		}
 		if read >= turn {
