@@ -14,8 +14,10 @@ import (
 const (
 	// keptResults is how many of a node's latest checks status shows.
 	keptResults = 30
-	// The checks of a pool with more nodes than crowd are spread across their interval.
+	// The checks of a pool with more nodes than crowd are spread across their interval, in so many
+	// waves. Each at a time of its own would wake the process, which costs more than the check.
 	crowd = 32
+	waves = 10
 	// silenceSlack allows for the kernel, which times a connection's last packet in coarse ticks.
 	silenceSlack = 20 * time.Millisecond
 )
@@ -64,6 +66,7 @@ func (m *monitor) run(ctx context.Context, early time.Duration) {
 	p := m.node.pool
 	timer := time.NewTimer(0)
 	defer timer.Stop()
+	crowded := early > 0
 	var start time.Time
 	for {
 		select {
@@ -86,7 +89,11 @@ func (m *monitor) run(ctx context.Context, early time.Duration) {
 			m.record(result, start, heard)
 		}
 		p.set.mu.Unlock()
-		timer.Reset(time.Until(start.Add(m.check.Interval - early)))
+		next := start.Add(m.check.Interval - early)
+		if crowded {
+			next = p.set.started.Add(next.Sub(p.set.started).Round(m.check.Interval / waves))
+		}
+		timer.Reset(time.Until(next))
 		early = 0
 	}
 }

@@ -306,3 +306,26 @@ func TestWhollySilentPoolKeepsItsTunnels(t *testing.T) {
 		})
 	}
 }
+
+func TestALargePoolIsCheckedInWaves(t *testing.T) {
+	simulate(t, func(t *testing.T, s *site) {
+		var nodes []string
+		for i := range 250 {
+			nodes = append(nodes, fmt.Sprint("10.0.1.", i+1))
+		}
+		s.load(file(web(nodes...)))
+		pass(5 * config.DefaultInterval)
+		phases := map[time.Duration]bool{}
+		for _, node := range nodes {
+			starts := s.probed(node + ":443")
+			last, before := starts[len(starts)-1], starts[len(starts)-2]
+			if last.Sub(before) != config.DefaultInterval {
+				t.Fatalf("%s was checked at %v", node, starts)
+			}
+			phases[last.Sub(s.started)%config.DefaultInterval] = true
+		}
+		if len(phases) != waves {
+			t.Errorf("the checks start at %d moments of the interval", len(phases))
+		}
+	})
+}

@@ -36,6 +36,7 @@ type Set struct {
 	stateDir string
 	log      *slog.Logger
 	world    world
+	started  time.Time
 	ctx      context.Context // ends with Close
 	cancel   context.CancelFunc
 	workers  sync.WaitGroup
@@ -76,7 +77,7 @@ func NewSet(o Options) (*Set, error) {
 }
 
 func newSet(o Options, w world) (*Set, error) {
-	s := &Set{stateDir: o.StateDir, log: o.Log, world: w, checked: make(chan struct{})}
+	s := &Set{stateDir: o.StateDir, log: o.Log, world: w, started: time.Now(), checked: make(chan struct{})}
 	if err := s.inherit(o.Inherit); err != nil {
 		return nil, err
 	}
