@@ -62,8 +62,10 @@ func TestFailuresSayWhatToDo(t *testing.T) {
 	s.fails("unknown authority", "outbound.ca")
 	s.reload(strings.Replace(ca.YAML(), "/dir", "/nothing", 1) + appRoute)
 	s.fails("404", "acme.directory")
+	// With both challenges on offer, chance decides which fails last, and Pebble words the two differently.
+	s.http = 0
 	s.reload(ca.YAML() + appRoute)
-	s.fails("the CA refused (connection)", "make app.test lead to drover")
+	s.fails("the CA refused (unauthorized)", "Failed to connect", "tls-alpn-01", "make app.test lead to drover")
 	s.stop()
 	if left := fmt.Sprint(stored(t, s.dir, ".json")); strings.Contains(left, "/challenges/") {
 		t.Errorf("a challenge is left in %s", left)

@@ -72,6 +72,9 @@ func freePorts(t *testing.T) ports { return ports{rig.FreePort(t), rig.FreePort(
 func loopback(port int) string { return fmt.Sprint("127.0.0.1:", port) }
 
 func (p ports) yaml() string {
+	if p.http == 0 {
+		return fmt.Sprintf("listeners: {http: off, https: %q}\n", loopback(p.https))
+	}
 	return fmt.Sprintf("listeners: {http: %q, https: %q}\n", loopback(p.http), loopback(p.https))
 }
 
