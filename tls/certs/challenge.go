@@ -52,7 +52,12 @@ type challenges struct {
 	open  []store.Challenge
 }
 
+// turnTimeout bounds the wait behind others' readings, which shared storage may hold up.
+const turnTimeout = 5 * time.Second
+
 func (m *Manager) openChallenges(ctx context.Context) []store.Challenge {
+	ctx, cancel := context.WithTimeout(ctx, turnTimeout)
+	defer cancel()
 	c, asked := &m.challenges, time.Now()
 	select {
 	case c.turn <- struct{}{}:

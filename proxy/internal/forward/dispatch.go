@@ -6,7 +6,6 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/drover-lb/drover/config"
 	"github.com/drover-lb/drover/proxy/internal/http1"
@@ -124,14 +123,9 @@ func challengeToken(req *http1.Request) (string, bool) {
 	return token, strings.Trim(token, base64url) == ""
 }
 
-// challengeTimeout bounds the look into shared storage for another instance's challenge.
-const challengeTimeout = 5 * time.Second
-
 // challenge answers a challenge of drover's, or takes another's to the nodes of an https host. It reports whether it did.
 func (x *exchange) challenge(l *route.Listener, token string) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), challengeTimeout)
-	proof, ours := x.f.certs.HTTPChallenge(ctx, x.name, token)
-	cancel()
+	proof, ours := x.f.certs.HTTPChallenge(context.Background(), x.name, token)
 	if ours {
 		x.answer(http.StatusOK, proof)
 		return true

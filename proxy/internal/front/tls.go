@@ -16,9 +16,6 @@ import (
 // unrecognizedName is a whole record with that fatal alert (RFC 6066, section 3).
 const unrecognizedName = "\x15\x03\x03\x00\x02\x02\x70"
 
-// challengeTimeout bounds the look into shared storage for another instance's challenge.
-const challengeTimeout = 5 * time.Second
-
 // serveTLS routes a connection by its ClientHello.
 func (c *client) serveTLS(l *route.Listener) {
 	var hello sniff.Hello
@@ -88,9 +85,7 @@ func (c *client) refusePlain() {
 // Another's reaches the nodes of a route that passes TLS through. On a route that ends it here, it fails: passing
 // it on would let anyone who offers acme-tls/1 speak to the nodes, past the route's paths and client_ca.
 func (c *client) answerChallenge(name string) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), challengeTimeout)
-	defer cancel()
-	proof, ours := c.f.Certs.ALPNChallenge(ctx, name)
+	proof, ours := c.f.Certs.ALPNChallenge(context.Background(), name)
 	if ours {
 		s := c.rewind()
 		s.TLS = tls.Server(c.Conn, &tls.Config{Certificates: []tls.Certificate{*proof}, NextProtos: []string{"acme-tls/1"}})
