@@ -52,15 +52,7 @@ func (r *rancher) nodePools(ctx context.Context, c *client, cluster rancherClust
 			pools[p.ID] = placement{objection: fmt.Sprintf("is in the node pool %q", quotable(cmp.Or(prefix, p.Name, p.ID)))}
 		}
 	})
-	places := make(map[string]placement, len(nodes))
-	for id, n := range nodes {
-		place, known := pools[n.NodePoolID]
-		if !known {
-			place.objection = "is in no node pool"
-		}
-		places[id] = place
-	}
-	return places, err
+	return placeNodes(nodes, pools, func(n *rancherNode) string { return n.NodePoolID }, "is in no node pool"), err
 }
 
 func (r *rancher) machinePools(ctx context.Context, c *client, cluster rancherCluster, nodes map[string]*rancherNode) (map[string]placement, error) {
@@ -93,13 +85,18 @@ func (r *rancher) machinePools(ctx context.Context, c *client, cluster rancherCl
 	case err != nil:
 		return nil, err
 	}
+	return placeNodes(nodes, byName, func(n *rancherNode) string { return n.NodeName }, "is in no machine pool"), nil
+}
+
+// placeNodes gives each node, by its id, the placement under its key, or else the objection.
+func placeNodes(nodes map[string]*rancherNode, byKey map[string]placement, key func(*rancherNode) string, objection string) map[string]placement {
 	places := make(map[string]placement, len(nodes))
 	for id, n := range nodes {
-		place, known := byName[n.NodeName]
+		place, known := byKey[key(n)]
 		if !known {
-			place.objection = "is in no machine pool"
+			place.objection = objection
 		}
 		places[id] = place
 	}
-	return places, nil
+	return places
 }
