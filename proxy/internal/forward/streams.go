@@ -74,7 +74,7 @@ func (x *exchange) endStream() {
 
 func (x *exchange) claim() route.Claim { return route.ClaimOf(x.origin(), x.job.Lease.Endpoint()) }
 
-// Routed implements pool.Holder. Only a stream is asked, and its lease no longer changes.
+// Routed implements pool.Holder. Only a stream is asked, and it tries no other node.
 func (x *exchange) Routed() bool {
 	claim := x.claim()
 	if disowned := x.f.streams.disowned.Load(); disowned != nil {

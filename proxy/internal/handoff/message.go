@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/drover-lb/drover/proxy/internal/route"
+	"github.com/drover-lb/drover/proxy/internal/sock"
 	"github.com/drover-lb/drover/proxy/internal/tunnel"
 )
 
@@ -100,7 +101,7 @@ func receive(conn *net.UnixConn) (m message, fds []int, err error) {
 		err = errors.New("not all descriptors arrived, so the descriptor limit has been reached")
 	}
 	if err != nil {
-		closeAll(fds)
+		sock.CloseAll(fds)
 		return m, nil, err
 	}
 	return m, fds, nil
@@ -122,10 +123,4 @@ func decode(r io.Reader) (m message, err error) {
 		err = fmt.Errorf("the running drover hands over in version %d, and this one reads up to %d\n  fix: restart to go back to an older release", m.Version, version)
 	}
 	return m, err
-}
-
-func closeAll(fds []int) {
-	for _, fd := range fds {
-		_ = unix.Close(fd)
-	}
 }

@@ -66,7 +66,7 @@ func take(conn *net.UnixConn, poller *sock.Poller, heir Heir) error {
 	for i := 0; err == nil && i < len(fds); i++ {
 		var c *sock.Conn
 		if c, err = poller.Adopt(fds[i]); err != nil {
-			closeAll(fds[i+1:])
+			sock.CloseAll(fds[i+1:])
 		} else {
 			conns = append(conns, c)
 		}

@@ -112,6 +112,13 @@ func (c *Conn) Pair() (a, b *Conn, err error) {
 	return a, b, err
 }
 
+// CloseAll closes descriptors that no Conn owns, such as those from Dup.
+func CloseAll(fds []int) {
+	for _, fd := range fds {
+		_ = unix.Close(fd)
+	}
+}
+
 // prepare makes a new descriptor private and non-blocking. The caller holds syscall.ForkLock.
 func prepare(fd int) {
 	unix.CloseOnExec(fd)

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/drover-lb/drover/proxy/internal/pool"
 	"github.com/drover-lb/drover/proxy/internal/route"
 	"github.com/drover-lb/drover/proxy/internal/sock"
@@ -66,7 +64,7 @@ func (s *Set) Offer(limit int) *Offer {
 
 // Settle lets go of the tunnels if they were taken, and otherwise carries on with them.
 func (o *Offer) Settle(taken bool) {
-	closeAll(o.FDs)
+	sock.CloseAll(o.FDs)
 	for _, t := range o.tunnels {
 		t.mu.Lock()
 		if t.paused = false; taken {
@@ -74,12 +72,6 @@ func (o *Offer) Settle(taken bool) {
 		}
 		t.step()
 		t.mu.Unlock()
-	}
-}
-
-func closeAll(fds []int) {
-	for _, fd := range fds {
-		_ = unix.Close(fd)
 	}
 }
 
@@ -108,7 +100,7 @@ func (t *Tunnel) pause() (r Record, fds []int, err error) {
 			fd, err = s.Raw.Dup()
 		}
 		if err != nil {
-			closeAll(fds)
+			sock.CloseAll(fds)
 			return r, nil, err
 		}
 		fds = append(fds, fd)
