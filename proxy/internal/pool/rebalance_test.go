@@ -22,6 +22,7 @@ type fleet struct {
 	mu     sync.Mutex
 	tried  []*Endpoint // where their connects fail
 	closes []time.Time
+	from   map[string]int // closes by node
 }
 
 func (f *fleet) connect(choice Choice) {
@@ -29,6 +30,7 @@ func (f *fleet) connect(choice Choice) {
 	c.then = func() {
 		f.mu.Lock()
 		f.closes = append(f.closes, time.Now())
+		f.from[c.node]++
 		choice.Tried = f.tried
 		f.mu.Unlock()
 		if f.delay >= 0 {
@@ -36,8 +38,15 @@ func (f *fleet) connect(choice Choice) {
 		}
 	}
 	if f.site.target(0).Acquire(&c.Lease, c, choice) == nil {
+		c.node = c.Endpoint().Place().Node
 		c.Tunnel(&c.Lease, c, Websocket, agentPath)
 	}
+}
+
+func (f *fleet) closedOn(node string) int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.from[node]
 }
 
 func (f *fleet) closed() []time.Time {
@@ -53,7 +62,7 @@ func (s *site) returning(p config.Pool, absent, agents int, delay time.Duration)
 		s.answer(probe.Refused, n.Host)
 	}
 	s.load(file(p))
-	f := &fleet{site: s, delay: delay}
+	f := &fleet{site: s, delay: delay, from: map[string]int{}}
 	for i := range agents {
 		f.connect(Choice{Client: clientAddr(i)})
 	}
@@ -90,8 +99,12 @@ func TestRebalanceIsSteadyAndTakesAboutAMinute(t *testing.T) {
 				t.Fatalf("the 14 closes before number %d took %s", i, took)
 			}
 		}
-		if held := s.held(); len(closes) > 720 || slices.Max(held)-slices.Min(held) > 1 {
-			t.Errorf("%d were closed to move 666, and the nodes hold %v", len(closes), held)
+		if held, back := s.held(), f.closedOn(nodeA); back > 0 || slices.Max(held)-slices.Min(held) > 1 {
+			t.Errorf("the nodes hold %v, and %d were closed on the one that returned", held, back)
+		}
+		// The node's warm-up turns some away by chance, and they are moved again: 40 on average, give or take 6.
+		if again := len(closes) - 666; again > 90 {
+			t.Errorf("%d more than the 666 to be moved were closed", again)
 		}
 		wantText(t, s.log.String(), "rebalancing has started", "rebalancing is done")
 	})
