@@ -8,6 +8,7 @@ import (
 
 	"github.com/drover-lb/drover/config"
 	"github.com/drover-lb/drover/internal/testkit"
+	"github.com/drover-lb/drover/proxy/internal/route"
 )
 
 // everything leads HTTP and TCP to one pool.
@@ -96,7 +97,7 @@ func TestReloadDrainsWhatItNoLongerRoutes(t *testing.T) {
 	})
 }
 
-// Each has one connection, which changes its pool at once.
+// A lone tunnel or stream changes its pool at once, and a request when it would otherwise be cut.
 func TestReloadKeepsWhatStillLeadsToTheSameAddress(t *testing.T) {
 	const renamed = `pools: {renamed: {nodes: [$a]}}` + "\n" + `routes: [{host: app.test, to: "http://renamed"}, {listen: tcp, to: "tcp://renamed"}]`
 	moved := eventually(func(s *scene) error {
@@ -111,6 +112,13 @@ func TestReloadKeepsWhatStillLeadsToTheSameAddress(t *testing.T) {
 		"a TCP connection": given(everything, tunnelOpens(client, node), reload(renamed), moved, nodeHolds("a", 0, 1), bytesPass(client, node)),
 		"a watch": given(everything, watchOpens(client, node), pause(longEnoughToStream), reload(renamed), moved, nodeHolds("a", 1, 0),
 			eventPasses(client, node), drain("a", shortly), client.getsBrokenBody(), node.isClosed()),
+		"a download and an upload": given(everything,
+			asked(), node.answers("200", "Content-Length: 6"), node.sendsBody("ab"), client.gets("200"), client.getsBody("ab"),
+			visitor.asks("POST /", "Content-Length: 4"), visitor.sendsBody("ab"), second.gets("POST /"), second.getsBody("ab"),
+			reload(renamed), times(2, pause(route.Sweep/2)), // a step may take no longer than its connections' deadline
+			moved, nodeHolds("a", 2, 0),
+			visitor.sendsBody("cd"), second.getsBody("cd"), second.finishes(visitor), node.sendsBody("cd"), client.getsBody("cd"),
+			drain("a", shortly), client.getsBrokenBody(), node.isClosed()),
 	})
 }
 

@@ -77,7 +77,11 @@ type exchange struct {
 	nodeConn *sock.Conn // beneath node
 	replying bool
 	patience *alarm         // the response timeout
-	twin     *pool.Endpoint // where a stream's lease is about to move
+	moving   *alarm         // takes the lease to twin
+	twin     *pool.Endpoint // the same address in another pool
+
+	// During an attempt only the alarms streaming and moving use the lease, and this keeps them apart.
+	leasing sync.Mutex
 }
 
 // state is the part of an exchange that starts at zero for each request.
@@ -219,13 +223,14 @@ func (x *exchange) attach(node io.Closer, conn *sock.Conn) error {
 func (x *exchange) detach() error {
 	x.endStream()
 	x.mu.Lock()
-	cause, patience := x.cause, x.patience
-	x.node, x.nodeConn, x.patience, x.twin = nil, nil, nil, nil
+	cause, patience, moving := x.cause, x.patience, x.moving
+	x.node, x.nodeConn, x.patience, x.moving, x.twin = nil, nil, nil, nil, nil
 	if errors.Is(cause, errUnreachable) {
 		x.cause = nil // it concerned that node, and not the next
 	}
 	x.mu.Unlock()
 	patience.stop()
+	moving.stop()
 	return cause
 }
 

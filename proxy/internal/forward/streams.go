@@ -27,21 +27,13 @@ func (x *exchange) watchStream() {
 	if x.streaming != nil || x.reply.Length >= 0 {
 		return
 	}
-	streaming := after(streamAfter, x.settleStream)
-	x.mu.Lock()
-	x.streaming = streaming
-	x.mu.Unlock()
+	x.streaming = after(streamAfter, x.settleStream)
 }
 
-// settleStream runs under the stream's alarm, which is alone in using the lease until it is stopped.
 func (x *exchange) settleStream() time.Duration {
-	x.mu.Lock()
-	twin := x.twin
-	x.twin = nil
-	x.mu.Unlock()
-	if x.job.Lease.Stream(); twin != nil {
-		x.job.Lease.Move(twin)
-	}
+	x.leasing.Lock()
+	defer x.leasing.Unlock()
+	x.job.Lease.Stream()
 	s := &x.f.streams
 	s.mu.Lock()
 	s.open[x], x.listed = x.claim(), true
@@ -52,16 +44,36 @@ func (x *exchange) settleStream() time.Duration {
 	return 0
 }
 
-// changePool reports whether a stream that is asked to end can stay by moving its lease, and sets that going. The caller holds mu.
+// changePool reports whether an attempt that is asked to end can stay by moving its lease, and sets that going. The caller holds mu.
 func (x *exchange) changePool(why pool.Reason) bool {
-	if x.streaming == nil {
-		return false
-	}
 	origin := x.origin()
-	if x.twin = x.f.table.Load().Twin(&origin, x.job.Lease.Endpoint(), why); x.twin != nil {
-		go x.streaming.fire()
+	switch x.twin = x.f.table.Load().Twin(&origin, x.job.Lease.Endpoint(), why); {
+	case x.twin == nil:
+		return false
+	case x.moving == nil:
+		x.moving = after(0, x.moveLease)
+	default:
+		go x.moving.fire()
 	}
-	return x.twin != nil
+	return true
+}
+
+// moveLease runs under an alarm, as the pool asks with the lease's lock held.
+func (x *exchange) moveLease() time.Duration {
+	x.mu.Lock()
+	twin := x.twin
+	x.twin = nil
+	x.mu.Unlock()
+	if twin == nil {
+		return 0
+	}
+	x.leasing.Lock()
+	defer x.leasing.Unlock()
+	x.job.Lease.Move(twin)
+	if x.listed && !x.Routed() {
+		x.job.Lease.Evict(route.Sweep)
+	}
+	return 0
 }
 
 func (x *exchange) endStream() {

@@ -89,7 +89,7 @@ func (l *Lease) Tunnel(to *Lease, h Holder, kind Kind, path string) {
 	s.mu.Unlock()
 }
 
-// Move makes a tunnel or a stream hold another endpoint with the same address, and leaves behind any end that was due.
+// Move makes l hold another endpoint with the same address, and leaves behind any end that was due.
 func (l *Lease) Move(to *Endpoint) {
 	kept, h := Lease{path: l.path, bucket: l.bucket, class: l.class, kind: l.kind}, l.holder
 	l.Release(Moved)
