@@ -1,5 +1,5 @@
 #!/bin/sh
-# Builds static binaries, .deb and .rpm packages, and their checksums.
+# Builds static binaries, .deb and .rpm packages, their checksums, and the licences that go with them.
 #
 #   VERSION  default: the tag of this commit, else 0.0.0-dev.TIME.COMMIT
 #   ARCHES   default: "amd64 arm64"
@@ -34,6 +34,9 @@ fi
 # Nothing reaches DIST unless all of it was built.
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
+
+export LICENSES="$stage/LICENSES"
+deploy/package/notices.sh >"$LICENSES"
 
 for GOARCH in ${ARCHES:-amd64 arm64}; do
 	BINARY=$stage/drover_${VERSION}_linux_$GOARCH

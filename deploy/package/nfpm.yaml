@@ -29,7 +29,7 @@ contents:
   - {src: "deploy/prometheus/alerts.yaml", dst: /usr/share/doc/drover/deploy/prometheus/, file_info: {mode: 0644}}
   - {dst: /usr/share/doc/drover/deploy/keepalived, type: dir, file_info: {mode: 0755}}
   - {src: "deploy/keepalived/*", dst: /usr/share/doc/drover/deploy/keepalived/, file_info: {mode: 0644}}
-  - {src: LICENSE, dst: /usr/share/doc/drover/copyright, file_info: {mode: 0644}}
+  - {src: "${LICENSES}", dst: /usr/share/doc/drover/copyright, expand: true, file_info: {mode: 0644}}
 scripts:
   postinstall: deploy/package/postinstall.sh
   preremove: deploy/package/preremove.sh

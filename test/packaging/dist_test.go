@@ -3,6 +3,7 @@
 package packaging
 
 import (
+	"debug/buildinfo"
 	"debug/elf"
 	"os"
 	"os/exec"
@@ -84,6 +85,7 @@ func TestDist(t *testing.T) {
 		unpacked := t.TempDir()
 		must(t, "dpkg-deb", "--extract", deb, unpacked)
 		must(t, "cmp", binary, filepath.Join(unpacked, "usr/bin/drover"))
+		checkLicences(t, binary, filepath.Join(unpacked, "usr/share/doc/drover/copyright"))
 
 		rpm := filepath.Join(dir, "drover-1.2.3~rc.1-1."+arch.rpm+".rpm")
 		digest, _, _ := strings.Cut(must(t, "sha256sum", binary), " ")
@@ -91,6 +93,21 @@ func TestDist(t *testing.T) {
 			arch.rpm+"\n", "/usr/bin/drover "+digest, "/usr/lib/systemd/system/drover.service", "/usr/share/doc/drover/docs/install.md")
 	}
 	contains(t, "the version", must(t, filepath.Join(dir, "drover_1.2.3-rc.1_linux_"+runtime.GOARCH), "version"), "1.2.3-rc.1")
+}
+
+// checkLicences wants a licence for each module that the binary says it was built from.
+func checkLicences(t *testing.T, binary, licences string) {
+	t.Helper()
+	info, err := buildinfo.ReadFile(binary)
+	if err != nil || len(info.Deps) == 0 {
+		t.Fatalf("%s names no modules: %v", binary, err)
+	}
+	text := must(t, "cat", licences)
+	for _, module := range info.Deps {
+		if !strings.Contains(text, module.Path+"@"+module.Version+": LICENSE") {
+			t.Errorf("the package has no licence of %s", module.Path)
+		}
+	}
 }
 
 func checkStatic(t *testing.T, path string, machine elf.Machine) {

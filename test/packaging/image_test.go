@@ -97,7 +97,7 @@ func TestImage(t *testing.T) {
 	}
 	container := s.do("from", "--pull-never", "localhost/drover")
 	files := s.do("mount", container)
-	if got := must(t, "sh", "-ec", `cd "$0"; find . -type f | sort`, files); got != "./etc/ssl/certs/ca-certificates.crt\n./usr/bin/drover\n" {
+	if got := must(t, "sh", "-ec", `cd "$0"; find . -type f | sort`, files); got != "./etc/ssl/certs/ca-certificates.crt\n./usr/bin/drover\n./usr/share/doc/drover/copyright\n" {
 		t.Errorf("the image holds:\n%s", got)
 	}
 
