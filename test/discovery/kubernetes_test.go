@@ -31,6 +31,13 @@ func cluster(t *testing.T, names ...string) (api *kube.Server, token string) {
 	return api, request.Status.Token
 }
 
+// allowed asks whether drover's account has a right. The answer follows a change of its role a moment later.
+func allowed(api *kube.Server, verb, resource string) bool {
+	review := fmt.Sprintf(`{"spec": {"user": "system:serviceaccount:drover:drover",
+		"resourceAttributes": {"namespace": "kube-system", "name": "traefik", "verb": %q, "resource": %q}}}`, verb, resource)
+	return !strings.Contains(api.Must("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", review), `"allowed":false`)
+}
+
 func fromKubeconfig(path, more string) string {
 	return fmt.Sprintf("{kubernetes: {kubeconfig: %q}, %s}", path, more)
 }
@@ -228,6 +235,10 @@ routes:
 		}
 		for i, verb := range verbs {
 			grant([]string{verbs[1-i]})
+			testkit.Eventually(t, "the API server to refuse "+verb, func() bool {
+				resource := granted.Rules[0]["resources"][0]
+				return !allowed(api, verb, resource) && allowed(api, verbs[1-i], resource)
+			})
 			d.Kill() // an open watch is not authorized again
 			d.Start()
 			awaitError(d, fmt.Sprintf("cannot %s resource %q", verb, granted.Rules[0]["resources"][0]))
