@@ -12,6 +12,9 @@ import (
 	"github.com/drover-lb/drover/proxy/internal/pool"
 )
 
+// heirTimeout bounds the wait for the process that has replaced this one.
+const heirTimeout = 5 * time.Second
+
 // takeCommands makes this the process that commands and old processes reach. The caller holds mu, or is New.
 func (s *Server) takeCommands() error {
 	receiver, err := handoff.Receive(s.stateDir, s.poller, heir{s})
@@ -42,7 +45,19 @@ func (s *Server) stopReceiving() {
 // commands is the Server as the control socket sees it.
 type commands struct{ s *Server }
 
-func (c commands) Status() status.Status { return c.s.status() }
+func (c commands) Status() status.Status {
+	st := c.s.status()
+	if !c.s.retired.Load() {
+		return st
+	}
+	// The question came just before an upgrade, and st lacks the tunnels that have left since.
+	ctx, cancel := context.WithTimeout(context.Background(), heirTimeout)
+	defer cancel()
+	if fresh, err := control.NewClient(filepath.Join(c.s.stateDir, control.SocketName)).Status(ctx); err == nil {
+		return fresh
+	}
+	return st
+}
 
 func (c commands) Reload() (warnings []string, err error) {
 	cfg, err := c.s.reload(c.s.opts.Load)

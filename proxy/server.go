@@ -79,7 +79,9 @@ type Server struct {
 	lock     *os.File
 	serving  bool // the sockets are being accepted from
 	receiver *handoff.Receiver
-	controls []*control.Server
+	controls []*control.Server // none until this process has taken commands
+
+	adopting sync.Mutex // see handoff.Heir
 
 	stopping    context.Context // done once a stop has been asked for
 	stop        context.CancelFunc

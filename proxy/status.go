@@ -7,14 +7,21 @@ import (
 	"github.com/drover-lb/drover/config"
 	"github.com/drover-lb/drover/internal/status"
 	"github.com/drover-lb/drover/proxy/internal/front"
+	"github.com/drover-lb/drover/proxy/internal/handoff"
 )
 
 func (s *Server) status() status.Status {
+	// Tunnels move from the old processes to this one, so in this order none is missed on its way.
+	olds := s.elders.Statuses()
+	s.adopting.Lock()
+	pools := s.pools.Status()
+	s.adopting.Unlock()
+
 	cfg := s.table.Load().Config
 	st := status.Status{
 		Version: s.opts.Version, PID: os.Getpid(), Started: s.started, Ready: s.isReady(), Stopping: s.stopping.Err() != nil,
 		Config: *s.loaded.Load(), Connections: s.front.Connections(), ConnectionLimit: s.front.Limit(), DescriptorLimit: front.DescriptorLimit(),
-		Pools: s.pools.Status(), Certificates: []status.Certificate{}, OldProcesses: []status.OldProcess{},
+		Pools: pools, Certificates: []status.Certificate{}, OldProcesses: []status.OldProcess{},
 	}
 	for _, l := range cfg.Listeners {
 		st.Listeners = append(st.Listeners, status.Listener{Name: l.Name, Address: l.Address})
@@ -25,7 +32,9 @@ func (s *Server) status() status.Status {
 	for _, info := range s.certs.Infos() {
 		st.Certificates = append(st.Certificates, status.Certificate(info))
 	}
-	s.elders.AddTo(&st)
+	for i := range olds {
+		handoff.Add(&st, &olds[i])
+	}
 	return st
 }
 

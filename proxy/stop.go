@@ -21,7 +21,8 @@ const (
 // windDown is a graceful stop.
 func (s *Server) windDown() {
 	s.mu.Lock() // an upgrade in progress has either failed or succeeded by now
-	inCharge := !s.retired.Load()
+	// A new process that does not serve yet has no say over the one that does.
+	inCharge := !s.retired.Load() && len(s.controls) > 0
 	s.mu.Unlock()
 	s.logs.Info("stopping", slog.Int("connections", s.front.Connections()))
 	if inCharge {

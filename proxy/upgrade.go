@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -40,11 +41,6 @@ func (s *Server) upgrade(over time.Duration) (pid int, err error) {
 	s.stopReceiving()
 	_ = s.lock.Close() // the new process holds it, and a crash of that must free it
 	s.forwarder.Drain(upgradeQuiet)
-	if ln, err := state.Listen(s.elders.OwnSocket()); err != nil {
-		s.logs.Error("status and drains will not reach this old process", slog.String("cause", err.Error()))
-	} else {
-		s.controls = append(s.controls, control.Serve(ln, elder{commands{s}}))
-	}
 	s.moveTunnels()
 	s.logs.Info("upgraded", slog.Int("new_pid", pid))
 	if over > 0 {
@@ -79,9 +75,16 @@ func (s *Server) startSuccessor() (pid int, err error) {
 		estate.Listeners = append(estate.Listeners, handoff.Listener{Name: socket.Name, Address: socket.Address, FD: fd})
 	}
 
+	// From its first command on, the new process must be able to reach what this one holds.
+	ln, err := state.Listen(s.elders.OwnSocket())
+	if err != nil {
+		return 0, err
+	}
+	s.controls = append(s.controls, control.Serve(ln, elder{commands{s}}))
 	if pid, err = handoff.Start(s.stopping, path, estate); err == nil {
 		return pid, nil
 	}
+	_ = os.Remove(s.elders.OwnSocket())
 	if errors.Is(err, handoff.ErrExited) {
 		// It reads its file before it can tell this process anything, and a bad file is the usual cause.
 		if _, loadErr := s.opts.Load(); loadErr != nil {
@@ -96,6 +99,9 @@ func (s *Server) startSuccessor() (pid int, err error) {
 
 // heir is the Server as older processes see it.
 type heir struct{ s *Server }
+
+func (h heir) Lock()   { h.s.adopting.Lock() }
+func (h heir) Unlock() { h.s.adopting.Unlock() }
 
 func (h heir) Adopt(r *tunnel.Record, client, node *sock.Conn) {
 	h.s.front.Count(client, r.Origin.Client)

@@ -1,18 +1,22 @@
 package longlived
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/drover-lb/drover/internal/control"
 	"github.com/drover-lb/drover/internal/status"
 	"github.com/drover-lb/drover/internal/testkit"
 	"github.com/drover-lb/drover/test/internal/rig"
@@ -59,6 +63,39 @@ func TestADrainGoesOnThroughAnUpgradeAndAnInterrupt(t *testing.T) {
 		t.Errorf("drain exited with status %d and %d tunnels open: %s", code, s.tunnels(), drain.Log())
 	}
 	wantGoingAway(t, fleet, 10)
+}
+
+// A script that reboots the node acts on one such answer, so this asks without pause.
+func TestANodeNeverLooksDrainedWhileItsTunnelsChangeProcess(t *testing.T) {
+	s := startSite(t, 1)
+	s.agents(10, ended+"/v3/connect", passed+"/v3/connect")
+	rig.Start(t, s.Program, "drain", s.nodes[0].Name, "--force", "--over", "1h", "-c", s.File)
+	s.awaitState(s.nodes[0], status.Draining)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	var asking sync.WaitGroup
+	answered := map[int]bool{}
+	asking.Go(func() {
+		for client := control.NewClient(filepath.Join(s.StateDir, control.SocketName)); ctx.Err() == nil; {
+			now, err := client.Status(ctx)
+			if err != nil {
+				continue
+			}
+			if answered[now.PID] = true; now.Pools[0].Nodes[0].State != status.Draining {
+				t.Errorf("process %d says %+v", now.PID, now.Pools[0].Nodes[0])
+				return
+			}
+		}
+	})
+	defer asking.Wait()
+	defer cancel()
+	for range 4 {
+		s.upgrade()
+	}
+	cancel()
+	if asking.Wait(); len(answered) < 2 {
+		t.Errorf("only %v answered", answered)
+	}
 }
 
 func TestADrainEndsARequestThatIsNeverAnswered(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -212,6 +213,44 @@ func TestTheOldProcessCarriesOnIfTheNewOneFails(t *testing.T) {
 	s.upgrade()
 	fleet.Intact("the upgrade that worked")
 	load.Stop()
+}
+
+func TestStoppingANewProcessBeforeItServesStopsNoOther(t *testing.T) {
+	s := newSite(t, 1, nil)
+	program, pidFile := s.Program, filepath.Join(s.Dir, "pid")
+	s.Program = filepath.Join(s.Dir, "drover")
+	replaceFile(t, s.Program, readFile(t, program))
+	s.Start()
+	fleet := s.agents(3, ended+"/v3/connect")
+	old := s.upgrade()
+	serving := s.Status().PID
+
+	// The next process waits for its first check of a node that never answers.
+	mute := standin.Listen(t, "127.0.0.1:0")
+	s.Rewrite(strings.Replace(s.config(`  - {host: mute.test, to: "http://mute", tls: off}`),
+		"pools:", fmt.Sprintf("pools:\n  mute: {nodes: [%q], health: {url: \"http://mute.test/\", timeout: 1m, interval: 1m}}", mute.Addr()), 1))
+	replaceFile(t, s.Program, fmt.Appendf(nil, "#!/bin/sh\necho $$ >%q\nexec %q \"$@\"\n", pidFile, program))
+	upgrade := rig.Start(t, program, "upgrade", "-c", s.File)
+	check, err := mute.Accept()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer check.Close()
+	pid, err := strconv.Atoi(strings.TrimSpace(string(readFile(t, pidFile))))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := syscall.Kill(pid, syscall.SIGTERM); err != nil {
+		t.Fatal(err)
+	}
+
+	if code := upgrade.Wait(); code != 1 {
+		t.Errorf("upgrade exited with status %d: %s", code, upgrade.Log())
+	}
+	if now := s.Status(); now.PID != serving || now.Stopping || len(now.OldProcesses) != 1 || now.OldProcesses[0].PID != old {
+		t.Errorf("process %d serves (stopping: %t) beside %+v, want %d beside %d", now.PID, now.Stopping, now.OldProcesses, serving, old)
+	}
+	fleet.Intact("the stop of the new process")
 }
 
 func TestUpgradeOverClosesOnlyWhatTheOldProcessHolds(t *testing.T) {

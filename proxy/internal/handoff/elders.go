@@ -45,34 +45,44 @@ func (e Elders) Each(ask func(context.Context, *control.Client) error) (count in
 	return count
 }
 
-// AddTo adds what they hold to the status of the process in charge, so that a drain is over only when theirs is.
-func (e Elders) AddTo(s *status.Status) {
+// Statuses asks each what it holds.
+func (e Elders) Statuses() (all []status.Status) {
 	e.Each(func(ctx context.Context, c *control.Client) error {
 		old, err := c.Status(ctx)
-		if err != nil {
-			return err
+		if err == nil {
+			all = append(all, old)
 		}
-		s.OldProcesses = append(s.OldProcesses, old.OldProcesses...)
-		held := map[control.NodeRef]int{}
-		for _, p := range old.Pools {
-			for _, n := range p.Nodes {
-				held[control.NodeRef{Pool: p.Name, Node: n.Address}] += n.Active
-			}
-		}
-		for _, p := range s.Pools {
-			for i := range p.Nodes {
-				addRequests(&p.Nodes[i], held[control.NodeRef{Pool: p.Name, Node: p.Nodes[i].Address}])
-			}
-		}
-		return nil
+		return err
 	})
+	return all
 }
 
-func addRequests(n *status.Node, count int) {
-	if n.Active += count; count == 0 || n.Drain == nil {
+// Add puts what an old process holds into the status of the one in charge, so that a drain is over only when theirs is.
+func Add(s, old *status.Status) {
+	s.OldProcesses = append(s.OldProcesses, old.OldProcesses...)
+	held := map[control.NodeRef]*status.Node{}
+	for _, p := range old.Pools {
+		for i, n := range p.Nodes {
+			held[control.NodeRef{Pool: p.Name, Node: n.Address}] = &p.Nodes[i]
+		}
+	}
+	for _, p := range s.Pools {
+		for i, n := range p.Nodes {
+			if there := held[control.NodeRef{Pool: p.Name, Node: n.Address}]; there != nil {
+				addNode(&p.Nodes[i], there)
+			}
+		}
+	}
+}
+
+// addNode counts tunnels only toward a drain: one that has just moved is in both statuses.
+func addNode(n, old *status.Node) {
+	n.Active += old.Active
+	left := old.Active + old.OpenTunnels()
+	if left == 0 || n.Drain == nil {
 		return
 	}
-	n.Drain.Left += count
+	n.Drain.Left += left
 	n.Drain.Total = max(n.Drain.Total, n.Drain.Left)
 	if n.State == status.Drained {
 		n.State = status.Draining

@@ -16,6 +16,8 @@ import (
 
 // An Heir is the process in charge, as older ones need it.
 type Heir interface {
+	// The lock is held while the sender may have let go of tunnels that are not adopted yet.
+	sync.Locker
 	Adopt(r *tunnel.Record, client, node *sock.Conn)
 	Routes(c route.Claim) bool
 }
@@ -71,6 +73,8 @@ func take(conn *net.UnixConn, poller *sock.Poller, heir Heir) error {
 			conns = append(conns, c)
 		}
 	}
+	heir.Lock()
+	defer heir.Unlock()
 	if err != nil {
 		_ = send(conn, message{Failed: err.Error()})
 	} else {
