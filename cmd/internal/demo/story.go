@@ -2,6 +2,7 @@ package demo
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -101,8 +102,10 @@ func (s *story) crashing(ctx context.Context) error {
 func (s *story) returning(ctx context.Context) error {
 	s.heading("Both recover.")
 	s.nodes[1].failing.Store(false)
-	if err := s.nodes[0].start(); err != nil {
-		return err
+	// Another program may have been given one of its ports for a moment.
+	var taken error
+	if err := await(ctx, "the node's ports", func() bool { taken = s.nodes[0].start(); return taken == nil }); err != nil {
+		return errors.Join(err, taken)
 	}
 	for _, n := range s.nodes[:2] {
 		if err := s.showState(ctx, n, status.Up); err != nil {
