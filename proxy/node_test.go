@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -57,8 +58,11 @@ func newNodes(s *scene) *nodes {
 //	mute        passes its first check, and then leaves connects unanswered
 func (n *nodes) start(name string) string {
 	s, ip := n.scene, n.scene.ip
-	if name == "six" {
+	switch name {
+	case "six":
 		ip = "::1"
+	case "dead": // below the ports that the kernel gives out, so no listener of this scene comes to have it
+		return net.JoinHostPort(ip, strconv.Itoa(int(20000+scenes.Add(1)%10000)))
 	}
 	ln, err := net.Listen("tcp", net.JoinHostPort(ip, "0"))
 	if err != nil && name == "six" {
@@ -71,8 +75,6 @@ func (n *nodes) start(name string) string {
 		n.busy.Go(func() { n.accept(name, ln) })
 	case "web", "web2", "webTLS":
 		n.serveWeb(name, ln)
-	case "dead":
-		ln.Close()
 	case "mute":
 		s.must(n.mute(name))
 	default:

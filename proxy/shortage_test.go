@@ -108,7 +108,8 @@ func TestOutOfDescriptors(t *testing.T) {
 	s.play(logShows("cannot accept", "too many open files"), logShows("health checks cannot be sent"), pause(time.Second),
 		framesPass(client, node), visitor.asks("GET /"), visitor.gets("503"), visitor.getsText("overloaded"))
 	leave()
-	s.play(connectionsAre(2), second.serves(visitor, "GET /"), third.serves(guest, "GET /"))
+	// The guest's handshake shows that none of the mob is still waiting to be accepted.
+	s.play(guest.connects(via{}), connectionsAre(3), second.serves(visitor, "GET /"), third.serves(guest, "GET /"))
 
 	if n := s.nodeStatus("a"); n.State != "up" || !n.Ports[0].Since.Equal(since) {
 		t.Errorf("the node was blamed for drover's shortage: %+v", n)

@@ -28,6 +28,17 @@ func read(t *testing.T, path string) []byte {
 	return data
 }
 
+// overwrite dates the file a second later than it was. Before Linux 6.13, writes a moment apart could get the same time.
+func overwrite(t *testing.T, path string, data []byte) {
+	t.Helper()
+	date := time.Now()
+	if before, err := os.Stat(path); err == nil {
+		date = before.ModTime().Add(time.Second)
+	}
+	must(t, os.WriteFile(path, data, 0o600))
+	must(t, os.Chtimes(path, date, date))
+}
+
 // link points path at target in one step, as certbot and the kubelet do.
 func link(t *testing.T, target, path string) {
 	t.Helper()
@@ -38,8 +49,8 @@ func link(t *testing.T, target, path string) {
 func TestReplacedFilesAreServed(t *testing.T) {
 	for name, install := range map[string]func(t *testing.T, dir string, leaf testkit.Leaf){
 		"in place": func(t *testing.T, dir string, leaf testkit.Leaf) {
-			must(t, os.WriteFile(dir+"/tls.crt", read(t, leaf.CertFile), 0o600))
-			must(t, os.WriteFile(dir+"/tls.key", read(t, leaf.KeyFile), 0o600))
+			overwrite(t, dir+"/tls.crt", read(t, leaf.CertFile))
+			overwrite(t, dir+"/tls.key", read(t, leaf.KeyFile))
 		},
 		"by rename, with an old date": func(t *testing.T, dir string, leaf testkit.Leaf) {
 			for from, to := range map[string]string{leaf.CertFile: "/tls.crt", leaf.KeyFile: "/tls.key"} {
@@ -88,8 +99,8 @@ func TestBadReplacementLeavesTheOldPair(t *testing.T) {
 
 	p := paths{filepath.Join(dir, "cert"), filepath.Join(dir, "key")}
 	write := func(cert, key []byte) {
-		must(t, os.WriteFile(p.cert, cert, 0o600))
-		must(t, os.WriteFile(p.key, key, 0o600))
+		overwrite(t, p.cert, cert)
+		overwrite(t, p.key, key)
 	}
 	write(read(t, old.CertFile), read(t, old.KeyFile))
 	f, err := openFilePair(p, nil, slog.New(slog.DiscardHandler))

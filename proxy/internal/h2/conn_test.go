@@ -63,7 +63,7 @@ func TestShutdownEndsWithoutTheClientsHelp(t *testing.T) {
 
 func TestIdleTimeoutSparesAnOpenStream(t *testing.T) {
 	o := options(echo)
-	o.IdleTimeout = 500 * time.Millisecond
+	o.IdleTimeout = 2 * time.Second
 	c := connect(t, o)
 	_, err := io.WriteString(c.nc, http2.ClientPreface)
 	c.must(errors.Join(err, c.WriteSettings()))

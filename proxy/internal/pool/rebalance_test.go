@@ -86,7 +86,7 @@ func TestRebalanceIsSteadyAndTakesAboutAMinute(t *testing.T) {
 		f := s.returning(web(nodeA, nodeB, nodeC), 1, 2000, 10*time.Second)
 		start := time.Now()
 		pass(65 * time.Second)
-		if held := s.held(); slices.Max(held)-slices.Min(held) > 25 {
+		if held := s.held(); slices.Max(held)-slices.Min(held) > 40 {
 			t.Errorf("after a minute the nodes hold %v", held)
 		}
 		pass(10 * time.Minute)

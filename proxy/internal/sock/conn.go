@@ -268,11 +268,11 @@ func (c *Conn) Dup() (dup int, err error) {
 	return dup, err
 }
 
-// OnClose has Close call f, beside any given before. It is called at once if c is closed already.
+// OnClose has Close call f, and then any given before. It is called at once if c is closed already.
 func (c *Conn) OnClose(f func()) {
 	all := f
 	if earlier := c.onClose.Swap(nil); earlier != nil {
-		all = func() { (*earlier)(); f() }
+		all = func() { f(); (*earlier)() }
 	}
 	if c.onClose.Store(&all); c.Closed() {
 		c.closed()

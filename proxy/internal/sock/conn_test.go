@@ -118,8 +118,9 @@ func TestABacklogGoesOutWholeAndThenTheEnd(t *testing.T) {
 }
 
 func TestARefusedConnectSaysSo(t *testing.T) {
-	a, _ := joined(t, poller(t))
-	c, err := a.Connect(a.Local()) // a port that is in use, but not listening
+	// The port is in use, but no longer listening. The dialled end's could be drawn again, and connect to itself.
+	_, a := joined(t, poller(t))
+	c, err := a.Connect(a.Local())
 	if err == nil {
 		testkit.Eventually(t, "the connect ends", func() (ok bool) {
 			ok, err = c.Connected()
