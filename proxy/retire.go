@@ -75,11 +75,16 @@ func (e elder) Status() status.Status {
 	return status.Status{Pools: e.s.pools.Status(), OldProcesses: []status.OldProcess{self}}
 }
 
+// Drain and Undrain wait for the end of an upgrade, until which this process would write its own drains over the new one's.
 func (e elder) Drain(r control.DrainRequest) ([]control.NodeRef, error) {
+	e.s.mu.Lock()
+	defer e.s.mu.Unlock()
 	return refs(e.s.pools.Drain(r.Pool, r.Node, r.Over, r.Force))
 }
 
 func (e elder) Undrain(poolName, node string) ([]control.NodeRef, error) {
+	e.s.mu.Lock()
+	defer e.s.mu.Unlock()
 	return refs(e.s.pools.Undrain(poolName, node))
 }
 

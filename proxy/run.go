@@ -23,6 +23,9 @@ func (s *Server) Run(ctx context.Context) error {
 		select {
 		case <-checked:
 			checked = nil
+			if ctx.Err() != nil || s.stopping.Err() != nil {
+				continue // it must not take over from another process only to stop
+			}
 			if err := s.becomeReady(); err != nil {
 				s.process.failed(err)
 				return err

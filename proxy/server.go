@@ -146,7 +146,7 @@ func (s *Server) open(cfg *config.Config) (err error) {
 	}
 	s.certs = certs.New(certs.Options{StateDir: s.stateDir, Log: s.logs.Logger})
 	s.metrics = metrics.New(s.opts.Version, s.status)
-	s.admin = admin.New(admin.Options{Status: s.status, Ready: s.isReady, Metrics: s.metrics.Handler(), Log: s.logs.Logger})
+	s.admin = admin.New(admin.Options{Status: commands{s}.Status, Ready: s.isReady, Metrics: s.metrics.Handler(), Log: s.logs.Logger})
 	s.tunnels = tunnel.NewSet(&s.table, s.logs)
 	s.forwarder = forward.New(&s.table, s.tunnels, s.certs, s.logs)
 	s.front = &front.Front{Table: &s.table, Forwarder: s.forwarder, Tunnels: s.tunnels, Certs: s.certs, Metrics: s.metrics, Logs: s.logs}

@@ -171,6 +171,25 @@ func TestADrainReachesAStreamInAnOldProcess(t *testing.T) {
 	s.Wait()
 }
 
+func TestAReloadReachesAStreamInAnOldProcessThatHasChangedPool(t *testing.T) {
+	s := startSite(t, 1)
+	_, end := s.watch(s.client())
+	renamed := strings.ReplaceAll(s.config(""), "rancher", "renamed")
+	s.Rewrite(renamed)
+	s.Must("reload")
+	await(t, time.Minute, "the watch to change pool", func() bool { return len(s.Status().Pools) == 1 })
+	s.upgrade()
+	if len(end) > 0 {
+		t.Fatalf("the watch ended too soon: %v", <-end)
+	}
+	s.Rewrite(strings.ReplaceAll(renamed, "host: ended.test", "host: other.test"))
+	s.Must("reload")
+	if err := s.outcome("the watch", end); err == nil {
+		t.Error("a reply that was cut looked complete")
+	}
+	s.Wait()
+}
+
 func TestAnUpgradeCarriesHealthDrainsAndCountersOver(t *testing.T) {
 	s := startSite(t, 3)
 	s.keepsWhatItKnows(func() { s.upgrade() })
@@ -231,6 +250,7 @@ func TestStoppingANewProcessBeforeItServesStopsNoOther(t *testing.T) {
 		"pools:", fmt.Sprintf("pools:\n  mute: {nodes: [%q], health: {url: \"http://mute.test/\", timeout: 1m, interval: 1m}}", mute.Addr()), 1))
 	replaceFile(t, s.Program, fmt.Appendf(nil, "#!/bin/sh\necho $$ >%q\nexec %q \"$@\"\n", pidFile, program))
 	upgrade := rig.Start(t, program, "upgrade", "-c", s.File)
+	defer time.AfterFunc(testkit.Patience, func() { mute.Close() }).Stop()
 	check, err := mute.Accept()
 	if err != nil {
 		t.Fatal(err)

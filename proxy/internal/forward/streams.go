@@ -70,7 +70,14 @@ func (x *exchange) moveLease() time.Duration {
 	x.leasing.Lock()
 	defer x.leasing.Unlock()
 	x.job.Lease.Move(twin)
-	if x.listed && !x.Routed() {
+	s := &x.f.streams
+	s.mu.Lock()
+	_, listed := s.open[x] // one that has just ended must not be listed again
+	if listed {
+		s.open[x] = x.claim()
+	}
+	s.mu.Unlock()
+	if listed && !x.Routed() {
 		x.job.Lease.Evict(route.Sweep)
 	}
 	return 0
